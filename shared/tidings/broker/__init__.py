@@ -1,0 +1,1 @@
+"""NATS: the names that Tidings uses, who may use them, and the connection."""
