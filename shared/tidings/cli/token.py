@@ -1,0 +1,24 @@
+"""`tidings token`."""
+
+from typing import Annotated
+
+import typer
+
+from tidings.cli.up import DEFAULT_DATA_DIR, DataDir
+
+
+def token(
+    tenant: Annotated[str, typer.Option(help="The user's tenant.")],
+    user: Annotated[str, typer.Option(help="The user's id; with the role `service`, a source.")],
+    role: Annotated[
+        list[str] | None, typer.Option(help="admin, operator or service. May be repeated.")
+    ] = None,
+    ttl: Annotated[int, typer.Option(help="Seconds until it expires.")] = 3600,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+) -> None:
+    """Print a bearer token for the local stack."""
+    from tidings.stack.keys import mint_token
+    from tidings.stack.secrets import read_secrets
+
+    key = read_secrets(data_dir.expanduser()).signing_key
+    print(mint_token(key.private_pem, tenant=tenant, user=user, roles=role or (), ttl=ttl))

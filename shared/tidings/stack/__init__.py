@@ -1,0 +1,1 @@
+"""The local stack: PostgreSQL, NATS and every service, as private processes on loopback."""

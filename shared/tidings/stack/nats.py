@@ -1,0 +1,84 @@
+"""A private nats-server with JetStream, and one user per service."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+from tidings.broker.subjects import permissions
+from tidings.stack.child import Child
+from tidings.stack.files import write_private
+from tidings.stack.log import Log
+from tidings.stack.ports import HOST, require_free
+from tidings.stack.programs import find_nats_server
+
+ADMIN = "admin"
+_START_SECONDS = 60
+
+
+def render_config(users: Mapping[str, str], host: str, port: int, store_dir: Path | str) -> str:
+    """The server's configuration, given each user's password. Only `admin` is unrestricted."""
+    entries = [
+        {"user": name, "password": password}
+        | ({} if name == ADMIN else {"permissions": permissions(name)})
+        for name, password in users.items()
+    ]
+    config = {
+        "host": host,
+        "port": port,
+        "jetstream": {"store_dir": str(store_dir)},
+        "authorization": {"users": entries},
+    }
+    # The server reads JSON, except for its \u escapes.
+    return json.dumps(config, indent=2, ensure_ascii=False) + "\n"
+
+
+class NatsServer:
+    def __init__(
+        self, directory: Path, port: int, passwords: Mapping[str, str], *, log: Log | None = None
+    ) -> None:
+        self.directory = directory.absolute()
+        self.port = port
+        self.store_dir = self.directory / "store"
+        self.log = log or Log(self.directory / "nats.log")
+        self._passwords = passwords
+        self._child: Child | None = None
+
+    @property
+    def pid(self) -> int:
+        return self._started().pid
+
+    def url(self, user: str) -> str:
+        return f"nats://{user}:{quote(self._passwords[user], safe='')}@{HOST}:{self.port}"
+
+    async def start(self) -> None:
+        """Return when the server greets clients, which it does after JetStream has recovered."""
+        await self.stop()
+        require_free(self.port, "NATS")
+        self.store_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        config = self.directory / "nats.conf"
+        write_private(config, render_config(self._passwords, HOST, self.port, self.store_dir))
+        self._child = Child("NATS", [find_nats_server(), "-c", str(config)], log=self.log, env={})
+        await self._child.until_ready(self._greets, _START_SECONDS)
+
+    async def wait(self) -> str:
+        return await self._started().wait()
+
+    async def stop(self) -> None:
+        if self._child:
+            await self._child.stop()
+
+    def _started(self) -> Child:
+        if self._child is None:
+            raise RuntimeError("the broker has not been started")
+        return self._child
+
+    async def _greets(self) -> bool:
+        try:
+            reader, writer = await asyncio.open_connection(HOST, self.port)
+            with closing(writer):
+                return (await reader.readline()).startswith(b"INFO ")
+        except OSError:
+            return False

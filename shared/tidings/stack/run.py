@@ -1,0 +1,68 @@
+"""`tidings up` from start to signal."""
+
+import asyncio
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tidings.errors import SetupError
+from tidings.stack.demo import run_demo
+from tidings.stack.lock import lock_directory
+from tidings.stack.ports import HOST, assign_ports
+from tidings.stack.secrets import ensure_secrets
+from tidings.stack.stack import Stack
+
+
+async def run_stack(
+    data_dir: Path, first_port: int, services: Iterable[str], *, demo: bool
+) -> None:
+    ports = assign_ports(first_port, services)
+    interrupted = _catch_signals()
+    with lock_directory(data_dir):
+        stack = Stack(data_dir, ports, ensure_secrets(data_dir))
+        try:
+            async with asyncio.TaskGroup() as group:
+                running = group.create_task(_run(stack, demo=demo))
+                await interrupted.wait()
+                _say("Stopping.")
+                running.cancel()
+        except* SetupError as failures:
+            raise _first(failures) from None
+        finally:
+            await stack.stop()
+
+
+async def _run(stack: Stack, *, demo: bool) -> None:
+    _say(f"Starting Tidings in {stack.data_dir}")
+    state = await stack.start()
+    addresses = {name: service.url for name, service in state.services.items()}
+    addresses["NATS"] = f"{HOST}:{stack.nats.port}"
+    addresses["PostgreSQL"] = f"{HOST}:{stack.postgres.port}"
+    addresses["logs"] = str(stack.data_dir / "logs")
+    _say("\n".join(f"  {name:<11} {address}" for name, address in addresses.items()))
+    async with asyncio.TaskGroup() as group:
+        group.create_task(stack.supervise(state, _say))
+        if demo:
+            await run_demo(state, stack.secrets.signing_key.private_pem, _say)
+        _say("Tidings is ready. Ctrl-C stops it.")
+
+
+def _catch_signals() -> asyncio.Event:
+    """Signals only set a flag, so a second Ctrl-C cannot cut the clean-up short."""
+    interrupted = asyncio.Event()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
+    return interrupted
+
+
+def _first(failure: BaseException) -> BaseException:
+    return _first(failure.exceptions[0]) if isinstance(failure, BaseExceptionGroup) else failure
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # the terminal or pipe may be gone, with children still to stop
+        print(text, flush=True)

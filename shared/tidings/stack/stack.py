@@ -1,0 +1,143 @@
+"""The processes of one local stack, and the order in which they start and stop."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import asyncpg
+
+from tidings.errors import SetupError
+from tidings.stack.log import Log
+from tidings.stack.nats import ADMIN, NatsServer
+from tidings.stack.ports import HOST, Ports, require_free
+from tidings.stack.postgres import SUPERUSER, Cluster, ensure_database
+from tidings.stack.secrets import Secrets
+from tidings.stack.service import LocalService, service_environment
+from tidings.stack.state import (
+    NatsState,
+    PostgresState,
+    ServiceState,
+    StackState,
+    remove_state,
+    write_state,
+)
+from tidings.stack.supervisor import Restartable, keep_running
+
+_LOG_CHECK_SECONDS = 2
+
+
+class Stack:
+    def __init__(self, data_dir: Path, ports: Ports, secrets: Secrets) -> None:
+        if taken := {ADMIN, SUPERUSER, "nats"}.intersection(ports.services):
+            raise SetupError(f"The local stack needs the name {min(taken)}: rename that service.")
+        self.data_dir = data_dir
+        self.secrets = secrets
+        self.postgres = Cluster(
+            data_dir / "postgres",
+            ports.postgres,
+            self._database_password(SUPERUSER),
+            log=self._log("postgres"),
+        )
+        self.nats = NatsServer(
+            data_dir / "nats",
+            ports.nats,
+            {user: secrets.derive(f"nats:{user}") for user in [ADMIN, *ports.services]},
+            log=self._log("nats"),
+        )
+        self.services = {name: self._service(name, port) for name, port in ports.services.items()}
+
+    async def start(self) -> StackState:
+        """Start everything and write stack.json. Call `stop` afterwards, whatever the outcome."""
+        remove_state(self.data_dir)  # left by an `up` that was killed
+        for service in self.services.values():
+            require_free(service.port, f"the {service.name} service")
+        async with asyncio.TaskGroup() as servers:
+            servers.create_task(self.nats.start())
+            servers.create_task(self.postgres.start())
+        async with asyncio.TaskGroup() as services:
+            for service in self.services.values():
+                services.create_task(self._start_service(service))
+        state = self._state()
+        write_state(self.data_dir, state)
+        return state
+
+    async def supervise(self, state: StackState, say: Callable[[str], None]) -> None:
+        """Keep the processes running, stack.json current and the logs bounded, until cancelled."""
+
+        def record(process: Restartable, entry: NatsState | PostgresState | ServiceState) -> None:
+            entry.pid = process.pid
+            write_state(self.data_dir, state)
+
+        watched: list[tuple[str, Restartable, NatsState | PostgresState | ServiceState]] = [
+            ("PostgreSQL", self.postgres, state.postgres),
+            ("NATS", self.nats, state.nats),
+            *((name, service, state.services[name]) for name, service in self.services.items()),
+        ]
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._rotate_logs())
+            for name, process, entry in watched:
+                on_restart = partial(record, process, entry)
+                group.create_task(keep_running(name, process, on_restart=on_restart, say=say))
+
+    async def stop(self) -> None:
+        """Services go first, because they need the servers to finish their work."""
+        async with AsyncExitStack() as afterwards:
+            afterwards.callback(remove_state, self.data_dir)
+            afterwards.push_async_callback(self.postgres.stop)
+            afterwards.push_async_callback(self.nats.stop)
+            async with asyncio.TaskGroup() as group:
+                for service in self.services.values():
+                    group.create_task(service.stop())
+
+    async def _start_service(self, service: LocalService) -> None:
+        password = self._database_password(service.name)
+        try:
+            await ensure_database(self.postgres.admin_url, service.name, password)
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise SetupError(
+                f"Cannot make the database {service.name}: {error}. See {self.postgres.log.path}."
+            ) from error
+        await service.migrate()
+        await service.start()
+        await service.until_connected()
+
+    async def _rotate_logs(self) -> None:
+        logs = [self.postgres.log, self.nats.log, *(s.log for s in self.services.values())]
+        while True:
+            for log in logs:
+                with suppress(OSError):  # no reason to take the stack down
+                    log.rotate_if_full()
+            await asyncio.sleep(_LOG_CHECK_SECONDS)
+
+    def _service(self, name: str, port: int) -> LocalService:
+        wiring = {
+            "TIDINGS_DATABASE_URL": self._database_url(name),
+            "TIDINGS_NATS_URL": self.nats.url(name),
+            "TIDINGS_HOST": HOST,
+            "TIDINGS_PORT": str(port),
+            "TIDINGS_JWT_PUBLIC_KEY": self.secrets.signing_key.public_pem,
+            "TIDINGS_TICKET_SECRET": self.secrets.derive("tickets"),
+        }
+        return LocalService(name, port, service_environment(os.environ, wiring), self._log(name))
+
+    def _state(self) -> StackState:
+        return StackState(
+            nats=NatsState(self.nats.url(ADMIN), self.nats.pid, str(self.nats.store_dir)),
+            postgres=PostgresState(self.postgres.pid),
+            services={
+                name: ServiceState(s.url, s.pid, self._database_url(name), self.nats.url(name))
+                for name, s in self.services.items()
+            },
+        )
+
+    def _database_url(self, name: str) -> str:
+        return self.postgres.url(name, self._database_password(name), name)
+
+    def _database_password(self, role: str) -> str:
+        return self.secrets.derive(f"postgres:{role}")
+
+    def _log(self, name: str) -> Log:
+        return Log(self.data_dir / "logs" / f"{name}.log")
