@@ -27,8 +27,12 @@ async def run_stack(
                 await interrupted.wait()
                 _say("Stopping.")
                 running.cancel()
-        except* SetupError as failures:
-            raise _first(failures) from None
+        except ExceptionGroup as failures:
+            # Not `except*`, which in Debian 12's Python wraps whatever it raises in a new group.
+            expected, unexpected = failures.split(SetupError)
+            if unexpected or not expected:
+                raise
+            raise _first(expected) from None
         finally:
             await stack.stop()
 
