@@ -1,0 +1,253 @@
+"""The real `tidings up`, driven as a user drives it."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from urllib.parse import urlsplit
+
+import asyncpg
+import httpx
+import pytest
+
+from tidings.stack.state import read_state
+
+TIDINGS = [sys.executable, "-m", "tidings"]
+READY = "Tidings is ready"
+
+
+def until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def free_range():
+    while True:
+        first = random.randrange(20000, 25000, 10)
+        with suppress(OSError), ExitStack() as held:
+            for port in range(first, first + 10):
+                held.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
+
+
+def processes():
+    """The parent of every live process."""
+    table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,stat="], text=True)
+    rows = map(str.split, table.splitlines())
+    return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith("Z")}
+
+
+class Up:
+    def __init__(self, data_dir, output, *options, port=None, env=None):
+        self.data_dir = data_dir
+        self._output = output
+        command = [*TIDINGS, "up", "--data-dir", data_dir, "--port", str(port or free_range())]
+        with output.open("w") as file:
+            self.process = subprocess.Popen(
+                [*command, *options], stdout=file, stderr=file, env=os.environ | (env or {})
+            )
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    @property
+    def state(self):
+        return read_state(self.data_dir)
+
+    def ready(self):
+        until(lambda: READY in self.output or self.process.poll() is not None)
+        assert READY in self.output
+        return self
+
+    def failure(self):
+        assert self.process.wait(60) == 1, self.output
+        assert "Traceback" not in self.output
+        return " ".join(self.output.split())
+
+    def descendants(self):
+        parents, found = processes(), {self.process.pid}
+        while more := {pid for pid, parent in parents.items() if parent in found} - found:
+            found |= more
+        return found - {self.process.pid}
+
+    def assert_stops_cleanly(self, number):
+        children = self.descendants()
+        assert children
+        self.process.send_signal(number)
+        assert self.process.wait(60) == 0, self.output
+        assert not children & processes().keys()
+        assert not (self.data_dir / "stack.json").exists()
+
+    def token(self, user):
+        options = ["--data-dir", self.data_dir, "--tenant", "demo", "--user", user]
+        [line] = subprocess.check_output([*TIDINGS, "token", *options], text=True).splitlines()
+        return line
+
+    def curl_lines(self):
+        return [line for line in self.output.splitlines() if line.startswith("curl ")]
+
+
+@contextmanager
+def launcher(folder):
+    # The user that PostgreSQL runs as cannot pass through this folder.
+    folder.chmod(0o700)
+    started = []
+
+    def launch(*options, data_dir=folder / "my 数据", **keywords):
+        started.append(Up(data_dir, folder / f"output-{len(started)}", *options, **keywords))
+        return started[-1]
+
+    try:
+        yield launch
+    finally:
+        for up in started:
+            up.process.terminate()
+            up.process.wait(90)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    with launcher(tmp_path) as launch:
+        yield launch
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    # Obeying either of these would take a service out of its own stack.
+    stray = {"TIDINGS_DATABASE_URL": "postgresql://127.0.0.1:1/other", "TIDINGS_PORT": "1"}
+    with launcher(tmp_path_factory.mktemp("demo")) as launch:
+        yield launch("--demo", env=stray).ready()
+
+
+def payloads(lines):
+    """The governance notifications among a stream's lines."""
+    for line in lines:
+        if line.startswith("data:") and "governance_action" in line:
+            yield json.loads(line.removeprefix("data:"))
+
+
+def replay(up, token, count):
+    url = f"{up.state.services['events'].url}/app-api/muse/events?cursor=start"
+    headers = {"Authorization": f"Bearer {token}"}
+    with httpx.stream("GET", url, headers=headers, timeout=60, trust_env=False) as response:
+        received = payloads(response.raise_for_status().iter_lines())
+        return [next(received) for _ in range(count)]
+
+
+def test_the_demo_prints_the_frame_that_the_stream_holds(demo):
+    assert "\nevent: notification\n" in demo.output
+    assert list(payloads(demo.output.splitlines())) == replay(demo, demo.token("publisher"), 1)
+
+
+def test_the_demos_curl_lines_work_when_pasted(demo):
+    follow, recall, browse = demo.curl_lines()
+    with subprocess.Popen(f"exec {follow}", shell=True, stdout=subprocess.PIPE, text=True) as curl:
+        try:
+            received = payloads(curl.stdout)
+            replayed = next(received)
+            subprocess.run(f"{recall} --fail", shell=True, check=True)
+            live = next(received)
+        finally:
+            curl.terminate()
+    assets = json.loads(subprocess.check_output(browse, shell=True))["items"]
+    assert {asset["id"]: asset["status"] for asset in assets} == {
+        payload["resourceRef"]["resourceId"]: "recalled" for payload in (replayed, live)
+    }
+
+
+def test_secrets_are_private_and_no_parent_is_opened_up(demo):
+    def mode(name):
+        return stat.S_IMODE((demo.data_dir / name).stat().st_mode)
+
+    assert {mode(name) for name in ("stack.json", "secrets.json", "nats/nats.conf")} == {0o600}
+    assert mode(".") == mode("..") == 0o700
+    assert (demo.data_dir / "postgres/data/global/pg_control").is_file()
+
+
+async def test_a_services_role_opens_only_its_own_database(demo):
+    url = demo.state.services["market"].database_url
+    connection = await asyncpg.connect(url)
+    assert await connection.fetchval("select 'Ä' ilike 'ä' and '资产' ~ '^[[:alpha:]]+$'")
+    await connection.close()
+    with pytest.raises(asyncpg.InsufficientPrivilegeError):
+        await asyncpg.connect(url, database="events")
+    with pytest.raises(asyncpg.InvalidPasswordError):
+        await asyncpg.connect(url, user="events", database="events")
+
+
+def test_a_directory_in_use_is_named_and_left_alone(demo, launch):
+    before = demo.state
+    message = launch(data_dir=demo.data_dir).failure()
+    assert f"in use by another `tidings up` (process {demo.process.pid})" in message
+    assert demo.state == before
+
+
+@pytest.mark.parametrize(
+    ("offset", "who"), [(1, "the market service"), (8, "NATS"), (9, "Postgre")]
+)
+def test_a_taken_port_is_named(launch, offset, who):
+    first = free_range()
+    with socket.create_server(("127.0.0.1", first + offset)):
+        message = launch(port=first).failure()
+    assert f"Port {first + offset}, needed for {who}" in message
+    assert "already in use" in message
+
+
+def test_a_bad_setting_ends_the_start_with_its_cause(launch):
+    first = free_range()
+    assert (
+        "TIDINGS_RELAY_ENABLED" in launch(port=first, env={"TIDINGS_RELAY_ENABLED": "?"}).failure()
+    )
+    for port in range(first, first + 10):
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port))
+
+
+def test_killed_processes_come_back_and_data_outlives_the_run(launch):
+    up = launch("--demo").ready()
+
+    def pids():
+        state = up.state
+        return [state.services["market"].pid, state.nats.pid, state.postgres.pid]
+
+    killed = pids()
+    shutil.rmtree(up.state.nats.store_dir)
+    for pid in killed:
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: set(pids()).isdisjoint(killed))
+    assert set(pids()) <= up.descendants()
+    port = urlsplit(up.state.services["events"].url).port
+    up.assert_stops_cleanly(signal.SIGTERM)
+
+    token = up.token("publisher")
+    again = launch("--demo", port=port).ready()
+    shown = list(payloads((up.output + again.output).splitlines()))
+    assert replay(again, token, 2) == shown
+    again.assert_stops_cleanly(signal.SIGINT)
+
+
+@pytest.mark.parametrize("moment", ["logs/postgres.log", "logs/market.log"])
+def test_a_hang_up_during_the_start_leaves_nothing_running(launch, moment):
+    up = launch()
+    until((up.data_dir / moment).exists)
+    up.assert_stops_cleanly(signal.SIGHUP)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux signals an orphan")
+def test_the_children_die_with_a_killed_up(launch):
+    up = launch().ready()
+    children = up.descendants()
+    assert up.state.postgres.pid in children
+    up.process.kill()
+    until(lambda: not children & processes().keys(), timeout=15)
