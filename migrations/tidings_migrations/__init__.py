@@ -1,0 +1,1 @@
+"""One Alembic history per service. A released revision is never edited."""

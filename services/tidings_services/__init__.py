@@ -1,0 +1,1 @@
+"""Services built on the public API of the `tidings` library. None imports another."""

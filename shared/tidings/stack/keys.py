@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
-ISSUER = "tidings"
+from tidings.auth.tokens import OWN_ISSUER
 
 
 class KeyPair(msgspec.Struct, frozen=True):
@@ -33,7 +33,7 @@ def mint_token(
 ) -> str:
     now = int(time.time())
     claims = {
-        "iss": ISSUER,
+        "iss": OWN_ISSUER,
         "sub": user,
         "tenant": tenant,
         "roles": list(roles),

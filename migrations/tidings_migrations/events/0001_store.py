@@ -1,0 +1,79 @@
+"""The unified store."""
+
+from tidings.database.migrations import downgrade_library, run_sql, upgrade_library
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    upgrade_library(1)
+    run_sql("""
+        create table catalog (
+            source text not null,
+            hash text not null,
+            body bytea not null,
+            first_seen_at timestamptz not null default clock_timestamp(),
+            primary key (source, hash)
+        );
+
+        -- One row per owner. Its lock hands out positions in commit order.
+        create table stream (
+            key uuid primary key,
+            head bigint not null default 0,
+            head_tag bigint not null default 0,
+            -- The last position that retention has removed.
+            floor bigint not null default 0,
+            floor_tag bigint not null default 0
+        ) with (fillfactor = 50);
+
+        create table event (
+            id uuid primary key,
+            stream uuid not null,
+            -- The two dedupe keys, each within a tenant and source, and what they vouch for.
+            command_key uuid not null unique,
+            fact_key uuid not null unique,
+            content_key uuid not null,
+            -- Null for an internal event, and for a scheduled one until it is visible.
+            position bigint,
+            tag bigint,
+            emitted_at timestamptz not null,
+            stored_at timestamptz not null default now(),
+            visible_at timestamptz not null,
+            name text not null,
+            event_type text not null,
+            audience text not null,
+            tenant_id text not null,
+            owner_id text not null,
+            command_id text not null,
+            source_type text not null,
+            source_id text not null,
+            -- JSON, as the revision may be a number or a string.
+            source_revision text not null,
+            resource_type text,
+            resource_id text,
+            -- JSON as text, which keeps its order and may hold an escaped NUL. Null once deleted.
+            payload text
+        );
+        create unique index event_position on event (stream, position) where position is not null;
+
+        -- What was rejected or blocked: where it came from and why, but none of its values.
+        create table refusal (
+            id bigint generated always as identity primary key,
+            fingerprint uuid not null unique,
+            event_id uuid,
+            source text,
+            name text,
+            verdict text not null,
+            reason text not null,
+            field text,
+            times_seen integer not null default 1,
+            first_seen_at timestamptz not null default now(),
+            last_seen_at timestamptz not null default now()
+        );
+    """)
+
+
+def downgrade() -> None:
+    run_sql("drop table refusal, event, stream, catalog;")
+    downgrade_library(1)

@@ -1,0 +1,37 @@
+"""The events service: stores what every source emits, and gets it to its owner."""
+
+from tidings import Runtime, Service
+from tidings.broker import subjects
+from tidings.inbox.inbox import Inbox
+from tidings.streams import routes as streams
+from tidings_services.events.ingest.catalogs import Catalogs
+from tidings_services.events.ingest.intake import Intake, IntakeSettings
+from tidings_services.events.ingest.store import Store
+from tidings_services.events.stream.history import StoredEvents
+from tidings_services.events.stream.routes import follow_events
+from tidings_services.events.topology import Topology, TopologySettings
+
+
+def _set_up(runtime: Runtime) -> None:
+    database = runtime.queue_database
+    topology = runtime.provide(Topology(runtime.broker, runtime.configure(TopologySettings)))
+    catalogs = runtime.provide(Catalogs(database))
+    store = Store(database, runtime.signals)
+    intake = runtime.provide(Intake(database, catalogs, store, runtime.configure(IntakeSettings)))
+    inbox = Inbox(
+        runtime.broker,
+        subjects.EVENTS_STREAM,
+        intake.receive,
+        batch_size=runtime.settings.batch_size,
+    )
+    topology.on_change(inbox.puller.forget_request)
+    runtime.loops += [topology.loop, inbox.loop]
+    streams.set_up_streams(runtime, StoredEvents(database))
+
+
+service = Service(
+    subjects.STORE,
+    migrations="tidings_migrations.events",
+    routes=[follow_events, streams.router],
+    setup=_set_up,
+)

@@ -1,0 +1,1 @@
+"""The way in: catalogs, verdicts, dedupe and the owner's sequence."""

@@ -1,0 +1,155 @@
+"""Takes a batch from the inbox to its verdicts: read, judge, store, and record the refusals."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from tidings import Envelope, Settings
+from tidings.broker import subjects
+from tidings.broker.receipts import Outcome, read_message_id
+from tidings.database.pool import Database
+from tidings.events.catalog import Catalog, decode_catalog
+from tidings.events.envelope import UNREADABLE
+from tidings.events.verdicts import Reason, Refusal
+from tidings.inbox.inbox import Answer, Incoming
+from tidings.runtime.settings import Count
+from tidings_services.events.ingest.catalogs import Catalogs
+from tidings_services.events.ingest.judging import Candidate, judge, read_envelope
+from tidings_services.events.ingest.refusals import Refused, record_refusals
+from tidings_services.events.ingest.store import Store, Stored
+
+_HASH = re.compile(r"[0-9a-f]{32}")
+
+
+class IntakeSettings(Settings, frozen=True):
+    max_payload_bytes: Count = 8192
+
+
+class Submission(NamedTuple):
+    """An envelope as it arrived, and what its way of arriving says about it."""
+
+    source: str
+    body: bytes
+    name: str | None = None
+    catalog: str | None = None
+    after: UUID | None = None
+    event_id: UUID | None = None
+
+
+class Intake:
+    def __init__(
+        self, database: Database, catalogs: Catalogs, store: Store, settings: IntakeSettings
+    ) -> None:
+        self._database = database
+        self._catalogs = catalogs
+        self._store = store
+        self._max_payload_bytes = settings.max_payload_bytes
+
+    async def receive(self, batch: Sequence[Incoming]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        submissions: dict[int, Submission] = {}
+        refused = []
+        for index, message in enumerate(batch):
+            if message.subject.startswith(subjects.CATALOGS):
+                read: Answer | Submission | Refused = await self._keep_catalog(message)
+            else:
+                read = _submission(message)
+            if isinstance(read, Submission):
+                submissions[index] = read
+            elif isinstance(read, Answer):
+                answers[index] = read
+            else:
+                refused.append(read)
+                answers[index] = _answer(read.source, read.refusal)
+        await record_refusals(self._database, refused)
+        results = await self.submit(list(submissions.values()))
+        for (index, submission), result in zip(submissions.items(), results, strict=True):
+            answers[index] = _answer(submission.source, result)
+        return [answers[index] for index in range(len(batch))]
+
+    async def submit(self, submissions: Sequence[Submission]) -> list[Stored | Refusal]:
+        """Each event's fate, once that is committed."""
+        catalogs = {
+            key: await self._catalogs.find(*key)
+            for key in {(s.source, s.catalog) for s in submissions}
+        }
+        envelopes = [read_envelope(submission.body) for submission in submissions]
+        judged = [
+            self._judge(submission, envelope, catalogs[submission.source, submission.catalog])
+            for submission, envelope in zip(submissions, envelopes, strict=True)
+        ]
+        stored = iter(await self._store.add([j for j in judged if isinstance(j, Candidate)]))
+        results = [next(stored) if isinstance(j, Candidate) else j for j in judged]
+        await record_refusals(
+            self._database,
+            [
+                _refused(result, submission, envelope)
+                for result, submission, envelope in zip(
+                    results, submissions, envelopes, strict=True
+                )
+                if isinstance(result, Refusal)
+            ],
+        )
+        return results
+
+    def _judge(
+        self, submission: Submission, envelope: Envelope | Refusal, catalog: Catalog | None
+    ) -> Candidate | Stored | Refusal:
+        if isinstance(envelope, Refusal):
+            return envelope
+        if submission.name not in (None, envelope.name):
+            return Refusal(Reason.SOURCE_MISMATCH)
+        if catalog is None and submission.catalog:
+            return Stored(Outcome.UNKNOWN_CATALOG)
+        catalog = catalog or Catalog(submission.source)
+        return judge(
+            envelope, submission.source, catalog, self._max_payload_bytes, submission.after
+        )
+
+    async def _keep_catalog(self, message: Incoming) -> Answer | Refused:
+        source = _source(message.subject.removeprefix(subjects.CATALOGS))
+        try:
+            catalog = decode_catalog(message.body)
+        except (*UNREADABLE, RecursionError):
+            return Refused(Refusal(Reason.MALFORMED, "catalog"), source, "", None, message.body)
+        if catalog.source != source or not all(n.startswith(f"{source}.") for n in catalog.events):
+            refusal = Refusal(Reason.SOURCE_MISMATCH, "catalog")
+            return Refused(refusal, source, "", None, message.body)
+        kept = await self._catalogs.keep(catalog, message.body)
+        return Answer(source, Outcome.ACCEPTED, catalog=kept)
+
+
+def _submission(message: Incoming) -> Submission | Refused:
+    name = message.subject.removeprefix(subjects.EVENTS)
+    source = _source(name)
+    sent = read_message_id(message.headers.get(subjects.MESSAGE_ID_HEADER, ""))
+    event_id = sent[0] if sent else None
+    catalog = message.headers.get(subjects.CATALOG_HEADER)
+    try:
+        after = msgspec.convert(message.headers.get(subjects.AFTER_HEADER), UUID | None)
+    except msgspec.ValidationError:
+        return Refused(Refusal(Reason.MALFORMED, "header"), source, name, event_id, message.body)
+    if source is None or (catalog is not None and not _HASH.fullmatch(catalog)):
+        return Refused(Refusal(Reason.MALFORMED, "header"), source, name, event_id, message.body)
+    return Submission(source, message.body, name, catalog, after, event_id)
+
+
+def _source(name: str) -> str | None:
+    source = name.partition(".")[0]
+    return source if subjects.TOKEN.fullmatch(source) else None
+
+
+def _refused(refusal: Refusal, submission: Submission, envelope: Envelope | Refusal) -> Refused:
+    name, event_id = submission.name or "", submission.event_id
+    if isinstance(envelope, Envelope):
+        name, event_id = name or envelope.name, envelope.id
+    return Refused(refusal, submission.source, name, event_id, submission.body)
+
+
+def _answer(sender: str | None, result: Stored | Refusal) -> Answer:
+    if isinstance(result, Refusal):
+        return Answer(sender, Outcome(result.verdict), result.reason)
+    return Answer(sender, result.outcome)

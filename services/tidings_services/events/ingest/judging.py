@@ -1,0 +1,87 @@
+"""Judges one event on its own: everything that can be said without looking in the store."""
+
+import re
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from tidings import Envelope
+from tidings.events.catalog import Audience, Catalog, DeclaredEvent, FieldType
+from tidings.events.envelope import UNREADABLE, decode_envelope
+from tidings.events.verdicts import Reason, Refusal, check_credentials, check_fields
+from tidings.keys import digest
+
+_ENVELOPE_FIELD = re.compile(
+    r"(?:`\$\.|required field `)({})\b".format("|".join(Envelope.__struct_encode_fields__))
+)
+
+
+class Candidate(NamedTuple):
+    """An event that is accepted unless the store already knows its keys."""
+
+    envelope: Envelope
+    audience: Audience
+    payload: str
+    stream: str
+    command_key: str
+    fact_key: str
+    content_key: str
+    after: UUID | None
+    """The event that must be stored before this one."""
+
+
+def stream_key(tenant: str, user: str) -> str:
+    return digest("owner", tenant, user)
+
+
+def command_key(tenant: str, source: str, command_id: str) -> str:
+    return digest(tenant, source, command_id)
+
+
+def read_envelope(body: bytes) -> Envelope | Refusal:
+    try:
+        return decode_envelope(body)
+    except (*UNREADABLE, RecursionError) as error:
+        # The message may quote a value, so only the name of a known field is taken from it.
+        field = _ENVELOPE_FIELD.search(str(error))
+        return Refusal(Reason.MALFORMED, field[1] if field else None)
+
+
+def judge(
+    envelope: Envelope, source: str, catalog: Catalog, max_payload_bytes: int, after: UUID | None
+) -> Candidate | Refusal:
+    """`source` is who really sent it, as the broker or a token vouches."""
+    if envelope.source_owner != source or not envelope.name.startswith(f"{source}."):
+        return Refusal(Reason.SOURCE_MISMATCH)
+    declared = catalog.events.get(envelope.name)
+    if declared is None:
+        return Refusal(Reason.UNDECLARED_EVENT)
+    if envelope.event_type is not declared.event_type:
+        return Refusal(Reason.INVALID_FIELD, "eventType")
+    payload = msgspec.json.encode(envelope.payload_summary)
+    if len(payload) > max_payload_bytes:
+        return Refusal(Reason.PAYLOAD_TOO_LARGE)
+    if refusal := check_fields(envelope.payload_summary, declared) or check_credentials(envelope):
+        return refusal
+    return Candidate(
+        envelope,
+        declared.audience,
+        payload.decode(),
+        stream_key(envelope.tenant_id, envelope.owner_user_id),
+        command_key(envelope.tenant_id, source, envelope.command_id),
+        envelope.fact_key(),
+        _content_key(envelope, declared),
+        after,
+    )
+
+
+def _content_key(envelope: Envelope, declared: DeclaredEvent) -> str:
+    """Equal for two sendings of one fact. Times differ when a fact is emitted again."""
+    timeless = {
+        name: value
+        for name, value in envelope.payload_summary.items()
+        if value is not None and declared.fields[name].type is not FieldType.TIME
+    }
+    content = msgspec.json.encode(timeless, order="sorted").decode()
+    return digest(envelope.name, envelope.owner_user_id, content)

@@ -1,0 +1,50 @@
+"""The route of the unified stream."""
+
+from typing import Annotated, Literal
+
+from litestar import get
+from litestar.params import QueryParameter
+from litestar.types import ASGIApp
+
+from tidings.http import CurrentCaller, CurrentRuntime
+from tidings.http.access import TAKES_TICKET
+from tidings.streams.hub import Hub
+from tidings.streams.response import (
+    STREAM_RESPONSES,
+    Cursor,
+    LastEventId,
+    Ticket,
+    stream_response,
+)
+from tidings_services.events.ingest.judging import stream_key
+
+Format = Annotated[
+    Literal["payload", "envelope"],
+    QueryParameter(
+        name="format", description="`envelope` adds each event's id, name and revision."
+    ),
+]
+
+
+@get(
+    "/app-api/muse/events",
+    summary="Follow your events, from every source",
+    opt=TAKES_TICKET,
+    responses=STREAM_RESPONSES,
+    tags=["streams"],
+)
+async def follow_events(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    last_event_id: LastEventId = None,
+    cursor: Cursor = None,
+    ticket: Ticket = None,
+    data_format: Format = "payload",
+) -> ASGIApp:
+    return stream_response(
+        runtime.get(Hub),
+        stream_key(*caller.owner),
+        caller,
+        last_event_id or cursor,
+        wrapped=data_format == "envelope",
+    )

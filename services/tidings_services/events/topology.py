@@ -1,0 +1,106 @@
+"""Keeps the streams and consumers in place, and makes them again when the broker loses them."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import nats.errors
+import structlog
+from msgspec import Meta
+from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, StorageType, StreamConfig
+from nats.js.errors import NotFoundError
+
+from tidings import Loop, Settings
+from tidings.broker import subjects
+from tidings.broker.connection import Broker
+from tidings.errors import Unavailable
+from tidings.runtime.settings import Seconds
+
+log = structlog.get_logger()
+
+# Catalogs share the events' stream, so that one announced first is also read first.
+_SUBJECTS = {
+    subjects.EVENTS_STREAM: [f"{subjects.EVENTS}>", f"{subjects.CATALOGS}*"],
+    subjects.DELIVERIES_STREAM: [f"{subjects.DELIVERIES}>"],
+    subjects.RECEIPTS_STREAM: [f"{subjects.RECEIPTS}*.*"],
+}
+_DUPLICATE_WINDOW_SECONDS = 10  # Only an optimisation, and it costs the broker memory.
+_ACK_WAIT_SECONDS = 20
+_MOST_UNACKED = 20_000
+
+
+class TopologySettings(Settings, frozen=True):
+    nats_replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    nats_history_seconds: Seconds = 24 * 3600
+    nats_history_bytes: Annotated[int, Meta(ge=1024 * 1024)] = 256 * 1024 * 1024
+
+
+class Topology:
+    def __init__(self, broker: Broker, settings: TopologySettings) -> None:
+        self._broker = broker
+        self._settings = settings
+        self._configured = False
+        self._on_change: list[Callable[[], None]] = []
+        self.loop = Loop("topology", self.run_once, interval=3)
+        broker.wake_on_connect(self.loop)
+
+    def on_change(self, callback: Callable[[], None]) -> None:
+        self._on_change.append(callback)
+
+    async def run_once(self) -> None:
+        if not self._broker.connected:
+            return
+        jetstream = self._broker.client.jetstream(timeout=3)
+        try:
+            for name in _SUBJECTS:
+                await self._keep_stream(jetstream, name)
+            self._configured = True
+            await self._keep_consumer(jetstream, subjects.EVENTS_STREAM, subjects.STORE)
+        except nats.errors.Error as error:
+            raise Unavailable(f"JetStream: {error}") from error
+
+    async def _keep_stream(self, jetstream: JetStreamContext, name: str) -> None:
+        settings = self._settings
+        # Evicting is safe: whatever was not confirmed is sent again from its outbox.
+        config = StreamConfig(
+            name=name,
+            subjects=_SUBJECTS[name],
+            storage=StorageType.FILE,
+            discard=DiscardPolicy.OLD,
+            max_age=settings.nats_history_seconds,
+            max_bytes=settings.nats_history_bytes,
+            num_replicas=settings.nats_replicas,
+            duplicate_window=min(_DUPLICATE_WINDOW_SECONDS, settings.nats_history_seconds),
+        )
+        try:
+            found = (await jetstream.stream_info(name)).config
+        except NotFoundError:
+            await jetstream.add_stream(config)
+            log.info("created stream", stream=name)
+            return
+        # Only at start-up, so that replicas with different settings do not take turns.
+        if not self._configured and _limits(found) != _limits(config):
+            await jetstream.update_stream(config)
+
+    async def _keep_consumer(
+        self, jetstream: JetStreamContext, stream: str, name: str, subject: str | None = None
+    ) -> None:
+        try:
+            await jetstream.consumer_info(stream, name)
+        except NotFoundError:
+            # No max_deliver: the broker would end a message silently, and has no dead letters.
+            config = ConsumerConfig(
+                durable_name=name,
+                filter_subject=subject,
+                ack_policy=AckPolicy.EXPLICIT,
+                ack_wait=_ACK_WAIT_SECONDS,
+                max_ack_pending=_MOST_UNACKED,
+            )
+            await jetstream.add_consumer(stream, config)
+            log.info("created consumer", stream=stream, consumer=name)
+            for callback in self._on_change:
+                callback()
+
+
+def _limits(config: StreamConfig) -> tuple[object, ...]:
+    return config.subjects, config.max_age, config.max_bytes, config.num_replicas

@@ -1,0 +1,1 @@
+"""Delisting, recalling and relisting: previewed first, and audited."""

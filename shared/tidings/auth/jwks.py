@@ -1,0 +1,57 @@
+"""A provider's signing keys, which follow its rotation and outlast its outages."""
+
+import asyncio
+import time
+
+import aiohttp
+import jwt
+
+from tidings.errors import Unavailable
+from tidings.runtime.loops import Loop
+
+_FETCH_SECONDS = 3
+_SPACING_SECONDS = 1
+"""However many unknown key ids come in, the provider is asked no more often than this."""
+
+
+class KeySet:
+    def __init__(self, url: str, refresh_seconds: float) -> None:
+        self._url = url
+        self._keys: dict[str | None, jwt.PyJWK] = {}
+        self._lock = asyncio.Lock()
+        self._asked_at = float("-inf")
+        self._failure: str | None = None
+        self.loop = Loop("jwks", self.refresh, interval=refresh_seconds)
+
+    async def find(self, key_id: str | None) -> jwt.PyJWK | None:
+        if key_id not in self._keys:
+            await self.refresh()
+        return self._keys.get(key_id)
+
+    async def refresh(self) -> None:
+        """Returns after a fetch that began after this call. Concurrent callers share one."""
+        wanted_at = time.monotonic()
+        async with self._lock:
+            if self._asked_at < wanted_at:
+                await asyncio.sleep(max(0, self._asked_at + _SPACING_SECONDS - time.monotonic()))
+                self._asked_at = time.monotonic()
+                try:
+                    self._keys, self._failure = await self._fetch(), None
+                except (aiohttp.ClientError, TimeoutError, ValueError, jwt.PyJWTError) as error:
+                    self._failure = type(error).__name__
+            if self._failure:
+                raise Unavailable(f"TIDINGS_JWKS_URL gave no keys: {self._failure}")
+
+    async def _fetch(self) -> dict[str | None, jwt.PyJWK]:
+        timeout = aiohttp.ClientTimeout(total=_FETCH_SECONDS)
+        async with aiohttp.request(
+            "GET", self._url, timeout=timeout, raise_for_status=True
+        ) as response:
+            document = await response.json(content_type=None)
+        if not isinstance(document, dict):
+            raise ValueError("not a key set")
+        return {
+            key.key_id: key
+            for key in jwt.PyJWKSet.from_dict(document).keys
+            if key.key_type != "oct" and key.public_key_use != "enc"
+        }

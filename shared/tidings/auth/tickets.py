@@ -1,0 +1,43 @@
+"""Stream tickets. `EventSource` cannot send a header, and a token must not go into a URL."""
+
+import time
+from typing import Annotated
+
+import jwt
+from msgspec import Meta
+
+from tidings.auth.caller import Caller, NotAuthenticated
+from tidings.runtime.settings import Seconds, Settings
+
+_AUDIENCE = "tidings-stream"
+
+
+class TicketSettings(Settings, frozen=True):
+    ticket_secret: Annotated[str, Meta(min_length=32)]
+    ticket_seconds: Seconds = 60
+
+
+class Tickets:
+    """Signed rather than stored, so that any replica of any service with a stream takes them."""
+
+    def __init__(self, settings: TicketSettings) -> None:
+        self._settings = settings
+
+    def issue(self, caller: Caller) -> str:
+        claims = {
+            "aud": _AUDIENCE,
+            "sub": caller.user,
+            "tenant": caller.tenant,
+            "exp": min(time.time() + self._settings.ticket_seconds, caller.expires_at),
+            "until": caller.expires_at,
+        }
+        return jwt.encode(claims, self._settings.ticket_secret, "HS256")
+
+    def verify(self, ticket: str) -> Caller:
+        try:
+            claims = jwt.decode(ticket, self._settings.ticket_secret, ["HS256"], audience=_AUDIENCE)
+        except jwt.ExpiredSignatureError:
+            raise NotAuthenticated("The ticket has expired. Ask for a new one.") from None
+        except jwt.PyJWTError:
+            raise NotAuthenticated("The ticket is not valid.") from None
+        return Caller(claims["tenant"], claims["sub"], frozenset(), claims["until"])

@@ -1,0 +1,107 @@
+"""The connection to NATS, kept up in the background.
+
+nats-py's own reconnection sends publishes that have long timed out, and some server errors close
+a client for good. So it is off, and each lost connection is replaced by a new client.
+"""
+
+import asyncio
+import itertools
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
+
+import nats.errors
+import structlog
+from nats.aio.client import Client
+
+from tidings.broker import subjects
+from tidings.errors import Unavailable
+from tidings.runtime.loops import Loop
+
+log = structlog.get_logger()
+
+_CONNECT_SECONDS = 3
+_PING_SECONDS = 3  # A silent link is given up at the third ping.
+
+
+class Broker:
+    def __init__(self, service: str, urls: Sequence[str]) -> None:
+        self.service = service
+        self._urls = itertools.cycle(random.sample(urls, len(urls)))
+        self._client: Client | None = None
+        self._on_connect: list[Callable[[Client], Awaitable[None]]] = []
+        self._to_wake: list[Loop] = []
+        self._last_error: Exception | None = None
+        self.loop = Loop("broker", self.run_once, interval=1)
+
+    @property
+    def connected(self) -> bool:
+        return self._client is not None and self._client.is_connected
+
+    @property
+    def client(self) -> Client:
+        if self._client is None or not self._client.is_connected:
+            raise Unavailable("NATS: not connected")
+        return self._client
+
+    def on_connect(self, subscribe: Callable[[Client], Awaitable[None]]) -> None:
+        """Calls back with each new client, before anything is published on it."""
+        self._on_connect.append(subscribe)
+
+    def wake_on_connect(self, loop: Loop) -> None:
+        self._to_wake.append(loop)
+
+    async def run_once(self) -> None:
+        if self.connected:
+            return
+        await self.close()
+        url = urlsplit(next(self._urls))
+        address = url.netloc.rpartition("@")[2]
+        client = Client()
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await client.connect(
+                    f"{url.scheme}://{address}",
+                    user=unquote(url.username or "") or None,
+                    password=unquote(url.password or "") or None,
+                    name=f"tidings-{self.service}",
+                    inbox_prefix=subjects.reply_prefix(self.service),
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    ping_interval=_PING_SECONDS,
+                    max_outstanding_pings=2,
+                    error_cb=self._note_error,
+                    closed_cb=self._closed,
+                )
+                for subscribe in self._on_connect:
+                    await subscribe(client)
+        except (OSError, nats.errors.Error) as error:
+            await _close(client)
+            cause = self._last_error if isinstance(error, nats.errors.NoServersError) else error
+            raise Unavailable(f"NATS at {address}: {str(cause) or 'no answer'}") from error
+        self._client = client
+        log.info("connected to NATS", address=address)
+        for loop in self._to_wake:
+            loop.wake()
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await _close(client)
+
+    async def _note_error(self, error: Exception) -> None:
+        # A permission denial is reported nowhere else: the publisher only times out.
+        if self._client and str(error) != str(self._last_error):
+            log.warning("NATS error", cause=str(error))
+        self._last_error = error
+
+    async def _closed(self) -> None:
+        self.loop.wake()
+
+
+async def _close(client: Client) -> None:
+    with suppress(OSError, RuntimeError, nats.errors.Error):
+        async with asyncio.timeout(1):
+            await client.close()

@@ -1,0 +1,124 @@
+"""Publishes a batch to JetStream, and tells what became of each message.
+
+`js.publish` costs a task and a timer per message, and `publish_async` never reports a refusal.
+Here a batch is written in one go, and its acks come back on one subscription.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from tidings.broker.connection import Broker
+
+ACK_SECONDS = 5
+
+_TOO_LARGE_CODES = {10054, 10097}  # Over the stream's max_msg_size; headers over 64 KiB.
+_STORE_FAILED_CODE = 10077
+
+
+class Outgoing(NamedTuple):
+    subject: str
+    headers: dict[str, str]
+    body: bytes
+
+    def size(self) -> int:
+        """As the server counts it. nats-py leaves the headers out, and is then disconnected."""
+        lines = sum([len(name) + len(value) + 4 for name, value in self.headers.items()])
+        return len(b"NATS/1.0\r\n\r\n") + lines + len(self.body)
+
+
+class Sent(StrEnum):
+    STORED = "stored"
+    TOO_LARGE = "message_too_large"
+    """The only failure that is the message's own fault."""
+    STREAM_FULL = "stream_full"
+    NO_STREAM = "no_stream"
+    REFUSED = "broker_refused"
+    NO_ANSWER = "no_answer"
+
+
+class _ApiError(msgspec.Struct):
+    err_code: int = 0
+
+
+class _Ack(msgspec.Struct):
+    seq: int = 0
+    error: _ApiError | None = None
+
+
+_decode_ack = msgspec.json.Decoder(_Ack).decode
+
+
+@dataclass
+class _Batch:
+    results: list[Sent]
+    unanswered: int
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Publisher:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._replies = ""
+        self._numbers = itertools.count()
+        self._batches: dict[str, _Batch] = {}
+        broker.on_connect(self._subscribe)
+
+    async def publish(self, messages: Sequence[Outgoing]) -> list[Sent]:
+        results = [Sent.NO_ANSWER] * len(messages)
+        if not messages or not self._broker.connected:
+            return results
+        client = self._broker.client
+        number = str(next(self._numbers))
+        batch = self._batches[number] = _Batch(results, len(messages))
+        try:
+            with suppress(OSError, nats.errors.Error):
+                async with asyncio.timeout(ACK_SECONDS):
+                    for index, message in enumerate(messages):
+                        if message.size() > client.max_payload:
+                            _answer(batch, index, Sent.TOO_LARGE)
+                            continue
+                        reply = f"{self._replies}.{number}.{index}"
+                        await client.publish(message.subject, message.body, reply, message.headers)
+                    await batch.answered.wait()
+        finally:
+            del self._batches[number]
+        return results
+
+    async def _subscribe(self, client: Client) -> None:
+        for batch in self._batches.values():  # Their acks went down with the last connection.
+            batch.answered.set()
+        self._replies = client.new_inbox()
+        await client.subscribe(f"{self._replies}.*.*", cb=self._received)
+
+    async def _received(self, reply: Msg) -> None:
+        _, number, index = reply.subject.rsplit(".", 2)
+        if batch := self._batches.get(number):
+            _answer(batch, int(index), _result(reply.data))
+
+
+def _answer(batch: _Batch, index: int, result: Sent) -> None:
+    batch.results[index] = result
+    batch.unanswered -= 1
+    if batch.unanswered <= 0:
+        batch.answered.set()
+
+
+def _result(reply: bytes) -> Sent:
+    if not reply:  # The server's own "no responders".
+        return Sent.NO_STREAM
+    ack = _decode_ack(reply)
+    if ack.error is None:
+        return Sent.STORED if ack.seq else Sent.REFUSED
+    if ack.error.err_code in _TOO_LARGE_CODES:
+        return Sent.TOO_LARGE
+    return Sent.STREAM_FULL if ack.error.err_code == _STORE_FAILED_CODE else Sent.REFUSED

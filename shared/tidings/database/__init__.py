@@ -1,0 +1,1 @@
+"""PostgreSQL: connections, wake-up signals between replicas, and the schema."""

@@ -1,0 +1,6 @@
+"""Alembic's entry point for every service's history. `migrate` supplies the connection."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

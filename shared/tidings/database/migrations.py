@@ -1,0 +1,80 @@
+"""Runs a service's Alembic history, and gives its revisions the library's tables."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import asyncpg
+from alembic import command, op
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import Connection
+from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.pool import NullPool
+
+from tidings.database.pool import CONNECT_SECONDS
+from tidings.database.schema import LIBRARY_TABLES, latest_revision
+from tidings.errors import SetupError
+
+_ONE_AT_A_TIME = "select pg_advisory_xact_lock(hashtext('tidings migrate'))"
+
+
+def run_sql(script: str) -> None:
+    """Runs any number of statements from a revision, whichever driver Alembic is on."""
+    op.get_bind().exec_driver_sql(
+        f"do $script$ begin {script} end $script$", execution_options={"no_parameters": True}
+    )
+
+
+def upgrade_library(step: int) -> None:
+    """Applies one step of the library's tables. A history calls it for 1, 2, ... in turn."""
+    run_sql(f"{_script(step, 'up')} insert into tidings_schema values ({step});")
+
+
+def downgrade_library(step: int) -> None:
+    run_sql(f"delete from tidings_schema where step = {step}; {_script(step, 'down')}")
+
+
+async def migrate(url: str, history: str, *, down_to: str | None = None) -> str | None:
+    """Migrates in one transaction, and returns the revision that the database is then at.
+
+    `history` names the package that holds the revisions. Alembic's context is global, so a
+    process migrates one database at a time.
+    """
+    try:
+        raw = await asyncpg.connect(url, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError, asyncpg.PostgresError) as error:
+        raise SetupError(f"Cannot connect to TIDINGS_DATABASE_URL: {error}") from error
+
+    async def connected() -> "asyncpg.Connection[asyncpg.Record]":
+        return raw
+
+    engine = create_async_engine(
+        "postgresql+asyncpg://", async_creator=connected, poolclass=NullPool
+    )
+    async with engine.begin() as connection:
+        await connection.exec_driver_sql(_ONE_AT_A_TIME)
+        return await connection.run_sync(_run, history, down_to)
+
+
+def _run(connection: Connection, history: str, down_to: str | None) -> str | None:
+    config = Config(attributes={"connection": connection})
+    for option, path in [
+        ("script_location", Path(__file__).with_name("alembic")),
+        ("version_locations", files(history)),
+    ]:
+        config.set_main_option(option, str(path).replace("%", "%%"))
+    config.set_main_option("path_separator", "newline")
+
+    current = MigrationContext.configure(connection).get_current_revision
+    if down_to:
+        command.downgrade(config, down_to)
+    elif (current() or "") < latest_revision(history):  # Alembic fails on a newer database.
+        command.upgrade(config, "head")
+    return current()
+
+
+def _script(step: int, direction: str) -> str:
+    for script in LIBRARY_TABLES.iterdir():
+        if script.name.startswith(f"{step:04}") and script.name.endswith(f".{direction}.sql"):
+            return script.read_text(encoding="utf-8")
+    raise SetupError(f"This version of Tidings has no step {step} for its tables")

@@ -1,0 +1,94 @@
+"""Wake-up hints for this process and its replicas. They may be lost, so every listener polls too.
+
+A commit that has called NOTIFY takes a lock shared by the whole PostgreSQL cluster. Hints are
+therefore sent after the commit, coalesced, on a connection of their own.
+"""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from itertools import islice
+from typing import Any
+
+import asyncpg
+
+from tidings.database.pool import CONNECT_SECONDS
+from tidings.errors import Unavailable
+from tidings.runtime.loops import Loop
+
+Listener = Callable[[Collection[str]], None]
+
+_CHANNEL = "tidings"
+_KEYS_PER_NOTIFY = 200  # Keys of up to 36 characters, and NOTIFY's limit of 8,000 bytes.
+_MOST_PENDING_KEYS = 50_000
+_NOTIFY = "select pg_notify($1, payload) from unnest($2::text[]) as payload"
+
+
+class Signals:
+    def __init__(self, url: str, name: str) -> None:
+        self._url = url
+        self._name = name
+        self._origin = secrets.token_hex(4)
+        self._connection: asyncpg.Connection[Any] | None = None
+        self._listeners: dict[str, list[Listener]] = defaultdict(list)
+        self._pending: dict[str, set[str]] = defaultdict(set)
+        self.loop = Loop("signals", self.run_once, interval=5, pause=0.002)
+
+    def listen(self, topic: str, listener: Listener) -> None:
+        self._listeners[topic].append(listener)
+
+    def send(self, topic: str, keys: Collection[str] = ()) -> None:
+        """Tells every replica. Call it after the commit."""
+        self._dispatch(topic, keys)
+        pending = self._pending[topic]
+        if len(pending) < _MOST_PENDING_KEYS:
+            pending.update(keys)
+        self.loop.wake()
+
+    def send_to_any(self, topic: str) -> None:
+        """For work that any one replica can do: this one, if it listens."""
+        if self._listeners.get(topic):
+            self._dispatch(topic, ())
+        else:
+            self.send(topic)
+
+    async def run_once(self) -> None:
+        """Sends what is pending. With nothing to send, the query shows that the link is alive."""
+        payloads = []
+        for topic, keys in self._pending.items():
+            remaining = iter(keys)
+            for _ in range(0, len(keys) or 1, _KEYS_PER_NOTIFY):
+                chunk = islice(remaining, _KEYS_PER_NOTIFY)
+                payloads.append(" ".join([self._origin, topic, *chunk]))
+        self._pending.clear()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                connection = await self._connected()
+                await connection.execute(_NOTIFY, _CHANNEL, payloads)
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            self.close()
+            raise Unavailable(f"PostgreSQL: {str(error) or 'no answer'}") from error
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.terminate()
+            self._connection = None
+
+    async def _connected(self) -> "asyncpg.Connection[Any]":
+        if self._connection is None or self._connection.is_closed():
+            self._connection = await asyncpg.connect(
+                self._url, server_settings={"application_name": self._name}
+            )
+            self._connection.add_termination_listener(lambda _: self.loop.wake())
+            await self._connection.add_listener(_CHANNEL, self._received)
+        return self._connection
+
+    def _received(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
+        match str(payload).split():
+            case [origin, topic, *keys] if origin != self._origin:
+                self._dispatch(topic, keys)
+
+    def _dispatch(self, topic: str, keys: Collection[str]) -> None:
+        for listener in self._listeners.get(topic, ()):
+            listener(keys)

@@ -1,0 +1,1 @@
+"""What an event is: its declaration, envelope and catalog, and how it is judged."""

@@ -1,0 +1,120 @@
+"""A source: a service's name and declared events, from which envelopes are made."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from tidings.broker.subjects import TOKEN
+from tidings.errors import DeclarationError
+from tidings.events.catalog import Catalog, catalog_hash
+from tidings.events.declarations import Declaration, Event, declaration_of
+from tidings.events.envelope import (
+    Envelope,
+    EventType,
+    Fact,
+    Owner,
+    Payload,
+    Resource,
+    ResourceRef,
+    portable,
+)
+from tidings.events.verdicts import check_fields
+from tidings.keys import new_id
+
+
+class Source:
+    def __init__(self, name: str, events: Iterable[type[Event]], *, locale: str = "en") -> None:
+        if not TOKEN.fullmatch(name):
+            raise DeclarationError(f"{name!r} is not a service name: use a-z, 0-9, _ and -")
+        self.name = name
+        self._locale = locale.lower().replace("_", "-")
+        self._declarations = {event: declaration_of(event) for event in events}
+        declared = {}
+        for declaration in self._declarations.values():
+            if not declaration.name.startswith(f"{name}."):
+                raise DeclarationError(f"{declaration.name} must start with `{name}.`, its source")
+            if declaration.name in declared:
+                raise DeclarationError(f"{declaration.name} is declared twice")
+            declared[declaration.name] = declaration.declared
+        self.catalog = Catalog(name, declared)
+        self.catalog_hash = catalog_hash(self.catalog.encode())
+
+    def envelope(
+        self,
+        event: Event,
+        *,
+        owner: Owner,
+        about: Resource | None = None,
+        fact: Fact | None = None,
+        revision: int | str = 1,
+        visible_at: datetime | None = None,
+    ) -> Envelope:
+        """Raises `DeclarationError` for a mistake in the code, but judges no value."""
+        declaration = self._declarations.get(type(event))
+        if declaration is None:
+            raise DeclarationError(
+                f"{self.name} does not declare {type(event).__name__}: add it to its `events`"
+            )
+        event_id = new_id()
+        now = datetime.now(UTC)
+        ref = ResourceRef(about.type, portable(about.id)) if about else None
+        envelope = Envelope(
+            id=event_id,
+            name=declaration.name,
+            command_id="",
+            tenant_id=str(owner.tenant),
+            owner_user_id=str(owner.user),
+            source_owner=self.name,
+            source_type=fact.type if fact else declaration.name,
+            source_id=str(fact.id if fact else event_id),
+            source_revision=portable(revision),
+            event_type=declaration.declared.event_type,
+            resource_type=ref.resource_type if ref else None,
+            resource_id=ref.resource_id if ref else None,
+            payload_summary=self._payload(event, declaration, ref, now),
+            emitted_at=now,
+            visible_at=_in_utc(visible_at, "visible_at") if visible_at else None,
+        )
+        envelope.command_id = f"{self.name}_evt:{envelope.fact_key()}"
+        return envelope
+
+    def _payload(
+        self, event: Event, declaration: Declaration, ref: ResourceRef | None, now: datetime
+    ) -> Payload:
+        payload: Payload = {}
+        if declaration.declared.event_type is EventType.NOTIFICATION:
+            payload["type"] = declaration.subtype
+            payload["message"] = declaration.message(self._locale)
+            if ref:
+                payload["resourceRef"] = ref
+        for field, wire_name in zip(
+            event.__struct_fields__, event.__struct_encode_fields__, strict=True
+        ):
+            payload[wire_name] = _wire_value(getattr(event, field), field)
+        payload["timestamp"] = _wire_value(now, "timestamp")
+        # msgspec does not check types on construction, and an object in a `str` field would
+        # carry its undeclared insides out of the service.
+        if refusal := check_fields(payload, declaration.declared):
+            raise DeclarationError(f"{declaration.name}: `{refusal.field}` has the wrong type")
+        return payload
+
+
+def _wire_value(value: Any, field: str) -> Any:
+    match value:
+        case Enum():
+            return value.value
+        case bool():
+            return value
+        case int() | UUID():
+            return portable(value)
+        case datetime():
+            return _in_utc(value, field).isoformat().replace("+00:00", "Z")
+    return value
+
+
+def _in_utc(time: datetime, field: str) -> datetime:
+    if time.utcoffset() is None:
+        raise DeclarationError(f"`{field}` needs a time zone")
+    return time.astimezone(UTC)

@@ -1,0 +1,48 @@
+"""The OpenAPI document: Litestar's, with the errors and the security that all routes share."""
+
+from typing import Any
+
+import msgspec
+from litestar import Litestar, Request, get
+
+from tidings.http.access import PUBLIC
+from tidings.http.problems import MEDIA_TYPE, ProblemDetails
+
+_PROBLEM = {
+    "description": "Problem details",
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}},
+}
+
+
+@get("/openapi.json", opt=PUBLIC, include_in_schema=False, sync_to_thread=False)
+def openapi(request: Request[Any, Any, Any]) -> dict[str, Any]:
+    state = request.app.state
+    if "openapi" not in state:
+        state.openapi = _document(request.app)
+    document: dict[str, Any] = state.openapi
+    return document
+
+
+def _document(app: Litestar) -> dict[str, Any]:
+    document: dict[str, Any] = app.openapi_schema.to_schema()
+    components = document["components"]
+    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    components["schemas"] |= msgspec.json.schema_components([ProblemDetails])[1]
+    for route in app.routes:
+        for handler in getattr(route, "route_handlers", []):
+            for method in handler.http_methods:
+                operation = document["paths"].get(route.path_format, {}).get(method.lower())
+                if operation is None:
+                    continue
+                statuses = ["503"]
+                if not handler.opt.get("public"):
+                    operation["security"] = [{"token": []}]
+                    statuses += ["401", "403"]
+                if "400" in operation["responses"]:
+                    statuses.append("400")
+                if route.path_parameters:
+                    statuses.append("404")
+                if "requestBody" in operation:
+                    statuses.append("413")
+                operation["responses"] |= dict.fromkeys(statuses, _PROBLEM)
+    return document

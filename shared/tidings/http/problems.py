@@ -1,0 +1,100 @@
+"""Every error leaves as RFC 9457 problem details."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import asyncpg
+import msgspec
+import structlog
+from litestar import Request, Response
+from litestar.exceptions import HTTPException, ValidationException
+from litestar.openapi import ResponseSpec
+
+from tidings.auth.caller import NotAuthenticated
+from tidings.database.pool import OUTAGES
+
+log = structlog.get_logger()
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class ProblemDetails(msgspec.Struct):
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+
+
+class Problem(Exception):
+    """Raise it from a route. `code` is for programs and stays fixed; `detail` is for people."""
+
+    def __init__(
+        self, status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self.headers = dict(headers or {})
+
+    @classmethod
+    def not_found(cls, what: str) -> "Problem":
+        """Also the answer for what exists but is not the caller's to see."""
+        return cls(404, "not_found", f"There is no such {what}.")
+
+
+def problems(*statuses: int) -> dict[int, ResponseSpec]:
+    """A route's `responses`: documents errors that are particular to it."""
+    return {
+        status: ResponseSpec(
+            ProblemDetails,
+            description=HTTPStatus(status).phrase,
+            media_type=MEDIA_TYPE,
+            generate_examples=False,
+        )
+        for status in statuses
+    }
+
+
+def answer_with_problem(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    problem = _as_problem(error)
+    if problem.status == 500:
+        log.error("request failed", path=request.scope["path"], exc_info=error)
+    elif problem.code == "unavailable":
+        log.warning("request needs a server that is down", cause=str(error) or repr(error))
+    title = HTTPStatus(problem.status).phrase
+    details = ProblemDetails("about:blank", title, problem.status, str(problem), problem.code)
+    return Response(
+        msgspec.json.encode(details),
+        status_code=problem.status,
+        media_type=MEDIA_TYPE,
+        headers=problem.headers,
+    )
+
+
+def _as_problem(error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case NotAuthenticated():
+            return Problem(401, "unauthenticated", str(error), {"WWW-Authenticate": "Bearer"})
+        case ValidationException(extra=list(faults)):
+            causes = [f"{fault.get('key', 'body')}: {fault['message']}" for fault in faults]
+            return Problem(400, "invalid_request", "; ".join(causes))
+        case ValidationException():
+            # Litestar quotes the URL, which may hold a ticket.
+            return Problem(400, "invalid_request", error.detail.partition(" for path ")[0])
+        case HTTPException() if error.status_code < 500:
+            return Problem(
+                error.status_code,
+                HTTPStatus(error.status_code).name.lower(),
+                error.detail,
+                error.headers,
+            )
+        case asyncpg.CharacterNotInRepertoireError():
+            return Problem(400, "invalid_request", "Text may not contain the NUL character.")
+    if isinstance(error, OUTAGES):
+        detail = "A server that this service needs is unavailable. Try again."
+        return Problem(503, "unavailable", detail, {"Retry-After": "2"})
+    return Problem(500, "internal_error", "Something went wrong here. The service's log has more.")

@@ -1,0 +1,127 @@
+"""Serves one replica of a service over HTTP until it is told to stop."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Any
+
+import structlog
+import uvicorn
+from msgspec import Meta
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tidings.errors import SetupError
+from tidings.http.app import build_app
+from tidings.runtime.logs import LogSettings, configure_logs
+from tidings.runtime.runtime import Runtime
+from tidings.runtime.service import Service
+from tidings.runtime.settings import Seconds, Settings, read_settings
+
+log = structlog.get_logger()
+
+_BACKLOG = 4096
+_LAST_REQUEST_SECONDS = 5
+
+
+class ServerSettings(Settings, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    stalled_client_seconds: Seconds = 30
+
+
+async def serve_until_signalled(service: Service, environment: Mapping[str, str]) -> None:
+    configure_logs(service.name, read_settings(LogSettings, environment))
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with serving(Runtime(service, environment)) as url:
+        log.info("serving", url=url)
+        await stop.wait()
+        log.info("stopping")
+    log.info("stopped")
+
+
+@asynccontextmanager
+async def serving(runtime: Runtime) -> AsyncIterator[str]:
+    """Runs the replica's loops and answers requests. Gives the URL that it listens on."""
+    settings = runtime.configure(ServerSettings)
+    server = _Server(
+        uvicorn.Config(
+            build_app(runtime),
+            http=_dropping_stalled_clients(settings.stalled_client_seconds),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_graceful_shutdown=_LAST_REQUEST_SECONDS,
+        )
+    )
+    with _listen(settings) as listener:
+        async with runtime.running():
+            url = f"http://{settings.host}:{listener.getsockname()[1]}"
+            task = asyncio.create_task(server.serve([listener]), name="http")
+            try:
+                yield url
+            finally:
+                # uvicorn waits for open responses, so streams must end first.
+                runtime.begin_shutdown()
+                server.should_exit = True
+                await task
+
+
+def _listen(settings: ServerSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            (settings.host, settings.port), family=family, backlog=_BACKLOG
+        )
+    except OSError as error:
+        raise SetupError(f"Cannot listen on TIDINGS_HOST and TIDINGS_PORT: {error}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+def _dropping_stalled_clients(seconds: float) -> type[HttpToolsProtocol]:
+    """uvicorn would wait for ever on a client that has stopped reading, even to close it."""
+
+    class Protocol(HttpToolsProtocol):
+        _drop: asyncio.TimerHandle | None = None
+
+        def pause_writing(self) -> None:
+            super().pause_writing()
+            self._drop = self.loop.call_later(seconds, self._drop_client)
+
+        def resume_writing(self) -> None:
+            super().resume_writing()
+            self._keep_client()
+
+        def connection_lost(self, exc: Any) -> None:
+            super().connection_lost(exc)
+            self._keep_client()
+
+        def shutdown(self) -> None:
+            super().shutdown()
+            if self._drop:
+                self.transport.abort()
+
+        def _keep_client(self) -> None:
+            if self._drop:
+                self._drop.cancel()
+                self._drop = None
+
+        def _drop_client(self) -> None:
+            log.info("dropped a client that stopped reading")
+            self.transport.abort()
+
+    return Protocol

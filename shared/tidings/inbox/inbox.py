@@ -1,0 +1,93 @@
+"""The inbox: hands batches to whatever stores them, then sends receipts and acks."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from tidings.broker import subjects
+from tidings.broker.connection import Broker
+from tidings.broker.receipts import Outcome, Receipt, Receipts, read_message_id
+from tidings.errors import Unavailable
+from tidings.inbox.puller import Puller
+from tidings.keys import new_id
+from tidings.runtime.loops import Loop
+
+_NAK = b'-NAK {"delay": 2000000000}'
+_RECEIPTS_PER_MESSAGE = 500
+
+
+class Incoming(NamedTuple):
+    subject: str
+    headers: dict[str, str]
+    body: bytes
+
+
+class Answer(NamedTuple):
+    sender: str | None
+    """Who gets the receipt, if the message says who sent it."""
+    outcome: Outcome
+    reason: str | None = None
+    catalog: str | None = None
+    """The hash of the catalog that the message announced."""
+
+
+Store = Callable[[Sequence[Incoming]], Awaitable[Sequence[Answer]]]
+"""Commits a batch and answers each message, in order. It raises only if it can commit nothing."""
+
+
+class Inbox:
+    def __init__(self, broker: Broker, stream: str, store: Store, *, batch_size: int) -> None:
+        self._broker = broker
+        self._store = store
+        self.loop = Loop("inbox", self.run_once, interval=0.5)
+        self.puller = Puller(broker, stream, broker.service, batch_size, self.loop.wake)
+        broker.wake_on_connect(self.loop)
+
+    async def run_once(self) -> None:
+        try:
+            if batch := await self.puller.take():
+                await self._receive(batch)
+        except nats.errors.Error as error:
+            raise Unavailable(f"NATS: {error}") from error
+
+    async def _receive(self, batch: list[Msg]) -> None:
+        incoming = [Incoming(m.subject, m.headers or {}, m.data) for m in batch]
+        try:
+            answers = await self._store(incoming)
+        except Exception:
+            for message in batch:
+                await self._broker.client.publish(message.reply, _NAK)
+            raise
+        await self._send_receipts(incoming, answers)
+        # An early message is acked too. Its sender keeps it, and it takes no slot of the consumer.
+        client = self._broker.client
+        for message, answer in zip(batch, answers, strict=True):
+            refused = answer.outcome in (Outcome.REJECTED, Outcome.BLOCKED)
+            await client.publish(message.reply, b"+TERM" if refused else b"+ACK")
+
+    async def _send_receipts(self, batch: list[Incoming], answers: Sequence[Answer]) -> None:
+        by_sender: dict[str, Receipts] = defaultdict(Receipts)
+        for message, (sender, outcome, reason, catalog) in zip(batch, answers, strict=True):
+            if sender is None:
+                continue
+            receipts = by_sender[sender]
+            if catalog:
+                receipts.catalogs.append(catalog)
+            elif sent := read_message_id(message.headers.get(subjects.MESSAGE_ID_HEADER, "")):
+                receipts.events.append(Receipt(*sent, outcome, reason))
+            if len(receipts.events) == _RECEIPTS_PER_MESSAGE:
+                await self._send(sender, by_sender.pop(sender))
+        for sender, receipts in by_sender.items():
+            if receipts.events or receipts.catalogs:
+                await self._send(sender, receipts)
+
+    async def _send(self, sender: str, receipts: Receipts) -> None:
+        await self._broker.client.publish(
+            subjects.receipts(sender, self._broker.service),
+            msgspec.json.encode(receipts),
+            headers={subjects.MESSAGE_ID_HEADER: str(new_id())},
+        )

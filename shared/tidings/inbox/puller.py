@@ -1,0 +1,63 @@
+"""Keeps one pull request open on a durable consumer, and gathers what it brings.
+
+nats-py's `fetch` asks only when called, and takes a deleted consumer for an idle one. Here the
+next batch arrives while the last is being stored, and a lone message arrives at once.
+"""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from tidings.broker.connection import Broker
+
+_REQUEST_SECONDS = 3
+_PATIENCE_SECONDS = 1
+_EXPIRED = "408"
+
+
+class Puller:
+    def __init__(
+        self, broker: Broker, stream: str, consumer: str, size: int, on_arrival: Callable[[], None]
+    ) -> None:
+        self._broker = broker
+        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self._size = size
+        self._request = msgspec.json.encode({"batch": size, "expires": _REQUEST_SECONDS * 10**9})
+        self._on_arrival = on_arrival
+        self._reply = ""
+        self._arrived: list[Msg] = []
+        self._owed = 0
+        self._deadline = 0.0
+        broker.on_connect(self._subscribe)
+
+    async def take(self) -> list[Msg]:
+        """What has arrived so far. Asks for more if the open request is spent or unanswered."""
+        batch, self._arrived = self._arrived, []
+        if self._broker.connected and (self._owed <= 0 or time.monotonic() > self._deadline):
+            self._owed = self._size
+            self._deadline = time.monotonic() + _REQUEST_SECONDS + _PATIENCE_SECONDS
+            await self._broker.client.publish(self._subject, self._request, self._reply)
+        return batch
+
+    def forget_request(self) -> None:
+        """A request to a consumer that does not exist gets no answer, not even once it does."""
+        self._owed = 0
+        self._on_arrival()
+
+    async def _subscribe(self, client: Client) -> None:
+        self._reply = client.new_inbox()
+        self._owed = 0
+        await client.subscribe(self._reply, cb=self._received)
+
+    async def _received(self, message: Msg) -> None:
+        if message.reply:
+            self._arrived.append(message)
+            self._owed -= 1
+        else:  # A status, which ends the request.
+            self._owed = 0
+            if (message.headers or {}).get("Status") != _EXPIRED:
+                return  # The consumer is missing or moving: ask again at the next poll.
+        self._on_arrival()

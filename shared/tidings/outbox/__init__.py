@@ -1,0 +1,1 @@
+"""The sending end of a hop: rows wait here until their receiver has confirmed them."""

@@ -1,0 +1,138 @@
+"""The relay: claims a batch of outbox rows, publishes it, and writes back what happened."""
+
+from collections.abc import Sequence
+
+import structlog
+
+from tidings.broker import subjects
+from tidings.broker.connection import Broker
+from tidings.broker.publisher import Outgoing, Publisher, Sent
+from tidings.broker.receipts import message_id
+from tidings.database.pool import Database, Row
+from tidings.errors import Unavailable
+from tidings.events.envelope import UNREADABLE, decode_envelope
+from tidings.events.verdicts import Reason, check_credentials
+from tidings.runtime.loops import Loop
+from tidings.runtime.settings import RuntimeSettings
+
+log = structlog.get_logger()
+
+# `after` is the row's unconfirmed predecessor, which the receiver must have stored first. It is
+# found anew for each attempt, so a predecessor that has become a dead letter holds nothing back.
+_CLAIM = """
+with due as materialized (
+    select id, receiver from tidings_outbox
+    where state in ('queued', 'running', 'retryable') and not held and available_at <= now()
+    order by seq limit $1
+    for update skip locked
+)
+update tidings_outbox as outbox
+set state = 'running', attempt = attempt + 1, claimed_at = now(),
+    available_at = now() + make_interval(secs => $2)
+from due where (outbox.id, outbox.receiver) = (due.id, due.receiver)
+returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, body, (
+    select earlier.id from tidings_outbox as earlier
+    where earlier.order_key = outbox.order_key and earlier.seq < outbox.seq
+        and earlier.confirmed_at is null and earlier.state <> 'dead_letter'
+    order by earlier.seq desc limit 1
+) as after
+"""
+
+# The attempt fences out a stale relay, and the state one whose receipt came first.
+_WRITE_BACK = """
+update tidings_outbox as outbox
+set state = result.state::tidings_outbox_state, reason = result.reason,
+    published_at = case when result.state = 'published' then coalesce(published_at, now()) end,
+    failures = failures + (result.state = 'dead_letter')::integer,
+    available_at = now() + make_interval(secs => $6)
+from unnest($1::uuid[], $2::text[], $3::integer[], $4::text[], $5::text[])
+    as result (id, receiver, attempt, state, reason)
+where (outbox.id, outbox.receiver) = (result.id, result.receiver)
+    and outbox.attempt = result.attempt and outbox.state = 'running'
+"""
+
+_POLL_SECONDS = 1
+
+Result = tuple[str, str | None]
+"""A row's next state, and the reason for it."""
+
+_PUBLISHED: Result = ("published", None)
+
+
+class Relay:
+    def __init__(self, database: Database, broker: Broker, settings: RuntimeSettings) -> None:
+        self._database = database
+        self._broker = broker
+        self._publisher = Publisher(broker)
+        self._settings = settings
+        self.loop = Loop("relay", self.run_once, interval=_POLL_SECONDS, pause=0.002)
+        broker.wake_on_connect(self.loop)
+
+    async def run_once(self) -> bool:
+        if not self._broker.connected:
+            return False
+        rows = await self.claim()
+        if rows:
+            await self.send(rows)
+        return len(rows) == self._settings.batch_size
+
+    async def claim(self) -> list[Row]:
+        settings = self._settings
+        rows = await self._database.fetch(_CLAIM, settings.batch_size, settings.relay_lease_seconds)
+        return sorted(rows, key=lambda row: row["seq"])
+
+    async def send(self, rows: Sequence[Row]) -> None:
+        results: list[tuple[Row, Result]] = []
+        cleared = []
+        for row in rows:
+            if reason := _screen(row):
+                results.append((row, ("dead_letter", reason)))
+            else:
+                cleared.append(row)
+        sent = await self._publisher.publish([_message(row) for row in cleared])
+        results += zip(cleared, map(_result, sent), strict=True)
+
+        # When nothing got through, the loop backs off and the rows keep their place. When only
+        # some did not, those step aside so that they cannot fill every batch.
+        outage = bool(sent) and not {Sent.STORED, Sent.TOO_LARGE} & set(sent)
+        await self._write_back(results, delay=0 if outage else _POLL_SECONDS)
+        if outage:
+            raise Unavailable(f"JetStream: {sent[0]}")
+
+    async def _write_back(self, results: list[tuple[Row, Result]], delay: float) -> None:
+        # In id order, like the confirmer, which may be updating the same rows.
+        values = sorted(
+            [(row["id"], row["receiver"], row["attempt"], *result) for row, result in results]
+        )
+        await self._database.execute(_WRITE_BACK, *zip(*values, strict=True), delay)
+        for event_id, _, _, state, reason in values:
+            if state == "dead_letter":
+                log.warning("dead letter", event_id=str(event_id), reason=reason)
+
+
+def _screen(row: Row) -> Reason | None:
+    """Keeps a credential out of the broker, and whatever cannot be checked for one."""
+    if row["receiver"] != subjects.STORE:
+        return None  # The store has judged what it hands on.
+    try:
+        refusal = check_credentials(decode_envelope(row["body"]))
+    except UNREADABLE:
+        return Reason.MALFORMED
+    return refusal.reason if refusal else None
+
+
+def _message(row: Row) -> Outgoing:
+    headers = {subjects.MESSAGE_ID_HEADER: message_id(row["id"], row["attempt"], row["receiver"])}
+    if row["traceparent"]:
+        headers[subjects.TRACE_HEADER] = row["traceparent"]
+    if row["catalog"]:
+        headers[subjects.CATALOG_HEADER] = row["catalog"]
+    if row["after"]:
+        headers[subjects.AFTER_HEADER] = str(row["after"])
+    return Outgoing(subjects.event(row["name"], row["receiver"]), headers, row["body"].encode())
+
+
+def _result(sent: Sent) -> Result:
+    if sent is Sent.STORED:
+        return _PUBLISHED
+    return "dead_letter" if sent is Sent.TOO_LARGE else "retryable", sent

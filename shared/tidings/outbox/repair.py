@@ -1,0 +1,99 @@
+"""The repairer: resends what the broker lost, without asking the broker.
+
+Silence means either that the receiver is behind or that messages are gone. To find out, it
+resends one row. An answer to a send shows that earlier sends still unanswered are lost.
+"""
+
+import structlog
+
+from tidings.broker.connection import Broker
+from tidings.database.pool import Database
+from tidings.outbox.relay import Relay
+from tidings.runtime.loops import Loop
+from tidings.runtime.settings import RuntimeSettings
+
+log = structlog.get_logger()
+
+_UNCONFIRMED = "state = 'published' and confirmed_at is null"
+
+# Takes each receiver that owes receipts, once per interval across replicas. An answer counts as
+# proof only a whole interval later, since another replica of the receiver may still be working
+# on the batch before it.
+_CHECK = f"""
+with recursive owing as (
+    (select receiver, published_at from tidings_outbox where {_UNCONFIRMED}
+     order by receiver, published_at limit 1)
+    union all
+    select next.* from owing, lateral (
+        select receiver, published_at from tidings_outbox
+        where {_UNCONFIRMED} and receiver > owing.receiver order by receiver, published_at limit 1
+    ) as next
+), checked as (
+    insert into tidings_receiver as known (name, checked_at) select receiver, now() from owing
+    on conflict (name) do update
+    set checked_at = now(), lost_before = known.checked_through,
+        checked_through = known.answered_through
+    where known.checked_at <= now() - make_interval(secs => $1 * 0.9)
+    returning *
+)
+select name, published_at < lost_before as has_lost,
+    greatest(answered_at, published_at, probed_at)
+        < now() - make_interval(secs => $1 * least(2 + probes, 4)) as stalled
+from checked join owing on receiver = name
+"""
+
+_RESEND_LOST = f"""
+with lost as materialized (
+    select id, receiver from tidings_outbox
+    where {_UNCONFIRMED} and receiver = $1
+        and published_at < (select lost_before from tidings_receiver where name = $1)
+    order by published_at, seq limit $2 for update skip locked
+)
+update tidings_outbox as outbox
+set state = 'retryable', reason = 'unanswered', published_at = null, available_at = now()
+from lost where (outbox.id, outbox.receiver) = (lost.id, lost.receiver)
+"""
+
+# The row keeps its published_at, so that it is the oldest next time too.
+_PROBE = f"""
+with oldest as materialized (
+    select id, receiver from tidings_outbox where {_UNCONFIRMED} and receiver = $1
+    order by published_at, seq limit 1 for update skip locked
+), counted as (
+    update tidings_receiver set probes = probes + 1, probed_at = now() where name = $1
+)
+update tidings_outbox as outbox set state = 'retryable', reason = 'probe', available_at = now()
+from oldest where (outbox.id, outbox.receiver) = (oldest.id, oldest.receiver)
+"""
+
+_RESEND_AT_ONCE = 5000
+
+
+class Repairer:
+    def __init__(
+        self, database: Database, broker: Broker, relay: Relay, settings: RuntimeSettings
+    ) -> None:
+        self._database = database
+        self._broker = broker
+        self._relay = relay
+        self._interval = settings.repair_seconds
+        self.loop = Loop("repairer", self.run_once, interval=self._interval)
+
+    async def run_once(self) -> None:
+        if not self._broker.connected:
+            return
+        for receiver, has_lost, stalled in await self._database.fetch(_CHECK, self._interval):
+            if has_lost:
+                await self._resend_lost(receiver)
+            elif stalled:
+                await self._database.execute(_PROBE, receiver)
+                log.info("receipts have stalled; resending the oldest row", receiver=receiver)
+                self._relay.loop.wake()
+
+    async def _resend_lost(self, receiver: str) -> None:
+        count = _RESEND_AT_ONCE
+        while count == _RESEND_AT_ONCE:
+            status = await self._database.execute(_RESEND_LOST, receiver, _RESEND_AT_ONCE)
+            count = int(status.split()[-1])
+            log.warning("resending unanswered rows", receiver=receiver, count=count)
+            self._relay.loop.wake()

@@ -1,0 +1,34 @@
+"""Adds rows to the outbox, inside the caller's transaction."""
+
+import msgspec
+
+from tidings.database.pool import Queries
+from tidings.events.catalog import Audience
+from tidings.events.envelope import Envelope
+from tidings.events.source import Source
+from tidings.keys import digest
+
+OUTBOX_SIGNAL = "outbox"
+
+_INSERT = """
+insert into tidings_outbox (id, name, catalog, order_key, body) values ($1, $2, $3, $4, $5)
+"""
+
+
+async def write_event(connection: Queries, source: Source, envelope: Envelope) -> None:
+    # The values travel only inside the JSON text, where not even a NUL can fail the statement.
+    await connection.execute(
+        _INSERT,
+        envelope.id,
+        envelope.name,
+        source.catalog_hash,
+        _order_key(envelope, source.catalog.events[envelope.name].audience),
+        msgspec.json.encode(envelope).decode(),
+    )
+
+
+def _order_key(envelope: Envelope, audience: Audience) -> str | None:
+    """Order is promised per owner and resource, and only for what is shown at once."""
+    if audience is Audience.INTERNAL or envelope.resource_id is None or envelope.visible_at:
+        return None
+    return digest(*envelope.owner, envelope.resource_type, envelope.resource_id)

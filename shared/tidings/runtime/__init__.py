@@ -1,0 +1,1 @@
+"""What runs a service: its definition, settings, logs, loops and process."""

@@ -1,0 +1,133 @@
+"""One running replica of a service: its connections, its parts and its loops."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
+
+import structlog
+
+from tidings.broker.connection import Broker
+from tidings.database.pool import INDEX_PLANS_ONLY, Database
+from tidings.database.schema import require_schema
+from tidings.database.signals import Signals
+from tidings.errors import SetupError, Unavailable
+from tidings.events.source import Source
+from tidings.outbox.announcer import Announcer
+from tidings.outbox.confirmer import Confirmer
+from tidings.outbox.relay import Relay
+from tidings.outbox.repair import Repairer
+from tidings.outbox.writing import OUTBOX_SIGNAL
+from tidings.runtime.loops import Loop, running
+from tidings.runtime.service import Service
+from tidings.runtime.settings import DatabaseSettings, RuntimeSettings, S, read_settings
+from tidings.runtime.transaction import Transaction
+
+log = structlog.get_logger()
+
+Part = TypeVar("Part")
+
+_QUEUE_CONNECTIONS = 6
+_QUEUE_TIMEOUT_SECONDS = 15
+_LAST_PASS_SECONDS = 3
+
+
+class Runtime:
+    def __init__(self, service: Service, environment: Mapping[str, str]) -> None:
+        """Checks the settings and wires the parts. Nothing connects yet."""
+        self.service = service
+        self._environment = environment
+        self._parts: dict[type, Any] = {}
+        self._on_stopping: list[Callable[[], None]] = []
+        self.settings = settings = self.configure(RuntimeSettings)
+        self.source = Source(service.name, service.events, locale=settings.locale)
+
+        config = self.configure(DatabaseSettings)
+        label = f"tidings-{service.name}"
+        self.database = Database(
+            config.database_url,
+            name=label,
+            size=config.database_pool_size,
+            timeout=config.database_timeout_seconds,
+        )
+        # Apart, so that neither business writes nor the loops wait for the other's connections.
+        self.queue_database = queues = Database(
+            config.database_url,
+            name=label,
+            size=_QUEUE_CONNECTIONS,
+            timeout=_QUEUE_TIMEOUT_SECONDS,
+            settings=INDEX_PLANS_ONLY,
+        )
+        self.signals = Signals(config.database_url, label)
+        self.broker = broker = Broker(service.name, settings.nats_url)
+
+        self.announcer = Announcer(queues, broker, self.source)
+        self.relay = Relay(queues, broker, settings)
+        self.confirmer = Confirmer(queues, broker, self.relay, self.announcer, settings)
+        self.repairer = Repairer(queues, broker, self.relay, settings)
+        self.signals.listen(OUTBOX_SIGNAL, self.relay.loop.wake)
+
+        self.loops: list[Loop] = [
+            self.signals.loop,
+            broker.loop,
+            self.announcer.loop,
+            self.confirmer.loop,
+        ]
+        if settings.relay_enabled:
+            self.loops += [self.relay.loop, self.repairer.loop]
+        if service.setup:
+            service.setup(self)
+
+    def configure(self, group: type[S]) -> S:
+        """Reads a group of settings, which `get` then finds."""
+        return self.provide(read_settings(group, self._environment))
+
+    def provide(self, part: Part) -> Part:
+        """Keeps an object for routes and jobs to `get` by its type."""
+        self._parts[type(part)] = part
+        return part
+
+    def get(self, kind: type[Part]) -> Part:
+        part: Part = self._parts[kind]
+        return part
+
+    def on_stopping(self, callback: Callable[[], None]) -> None:
+        """Calls back as soon as shutdown begins, while requests are still being answered."""
+        self._on_stopping.append(callback)
+
+    def begin_shutdown(self) -> None:
+        while self._on_stopping:
+            self._on_stopping.pop()()
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self.database.transaction() as connection:
+            transaction = Transaction(connection, self.source)
+            yield transaction
+        for topic in transaction.signals:
+            self.signals.send_to_any(topic)
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Connects to the database, and runs no loop. NATS need not be up."""
+        async with AsyncExitStack() as stack:
+            for database in (self.database, self.queue_database):
+                await database.open()
+                stack.callback(database.close)
+            stack.callback(self.signals.close)
+            stack.push_async_callback(self.broker.close)
+            try:
+                await require_schema(self.database, self.service.name, self.service.migrations)
+            except (Unavailable, ValueError) as error:
+                raise SetupError(f"Cannot connect to TIDINGS_DATABASE_URL: {error}") from error
+            await self.announcer.register()
+            yield
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self.opened(), running(self.loops, grace=_LAST_PASS_SECONDS):
+            if not self.settings.relay_enabled:
+                log.warning("the relay is off: events wait until TIDINGS_RELAY_ENABLED is true")
+            try:
+                yield
+            finally:
+                self.begin_shutdown()

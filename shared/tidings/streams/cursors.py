@@ -1,0 +1,31 @@
+"""Cursors: a place in one stream, in a form that clients treat as opaque."""
+
+import base64
+import re
+import struct
+from typing import NamedTuple
+
+_LAYOUT = struct.Struct(">8sqq")
+_CURSOR = re.compile(r"[A-Za-z0-9_-]{32}")
+
+
+class Position(NamedTuple):
+    number: int
+    tag: int
+    """Random, and stored with the entry. After a restore the same number has another tag."""
+
+
+BEGINNING = Position(0, 0)
+
+
+def write_cursor(stream: str, position: Position) -> bytes:
+    """`stream` is the stream's key: 32 hex digits."""
+    return base64.urlsafe_b64encode(_LAYOUT.pack(bytes.fromhex(stream[:16]), *position))
+
+
+def read_cursor(stream: str, cursor: str) -> Position | None:
+    """None if the text is no cursor of this stream."""
+    if not _CURSOR.fullmatch(cursor):
+        return None
+    key, number, tag = _LAYOUT.unpack(base64.urlsafe_b64decode(cursor))
+    return Position(number, tag) if key.hex() == stream[:16] and number >= 0 else None

@@ -1,0 +1,39 @@
+"""The bytes of server-sent events."""
+
+from tidings.streams.cursors import Position, write_cursor
+from tidings.streams.history import Entry, Reset
+
+HEARTBEAT = b": heartbeat\n\n"
+
+
+def frame(event: str, cursor: bytes, data: str) -> bytes:
+    """`data` is compact JSON, which has no line break to end a field with."""
+    return b"event: %b\nid: %b\ndata: %b\n\n" % (event.encode(), cursor, data.encode())
+
+
+def entry_frames(stream: str, entries: list[Entry], wrapped: bool) -> bytes:
+    return b"".join(
+        [
+            frame(
+                event,
+                write_cursor(stream, position),
+                f'{{{wrapper}"payloadSummary":{data}}}' if wrapped and wrapper else data,
+            )
+            for position, event, data, wrapper in entries
+            if event
+        ]
+    )
+
+
+def opening_frames(stream: str, position: Position, reset: Reset | None, retry_ms: int) -> bytes:
+    # `ready` moves the client's cursor, so it names the reset too: a client cut off between the
+    # two frames has still been told.
+    ready = frame(
+        "ready", write_cursor(stream, position), f'{{"reset":"{reset}"}}' if reset else "{}"
+    )
+    opening = b"%bretry: %d\n\n" % (ready[:-1], retry_ms)
+    return opening + reset_frame(stream, position, reset) if reset else opening
+
+
+def reset_frame(stream: str, position: Position, reason: Reset) -> bytes:
+    return frame("reset", write_cursor(stream, position), f'{{"reason":"{reason}"}}')

@@ -1,0 +1,52 @@
+"""What a service provides to have a stream: a gap-free sequence, readable from any position."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from tidings.streams.cursors import Position
+
+
+class Reset(StrEnum):
+    """Why a stream cannot go on from a cursor."""
+
+    PRUNED = "pruned"
+    INVALID = "invalid"
+    """Not a cursor, or another stream's."""
+    DIVERGED = "diverged"
+    """The store has no such position: it was restored from a backup."""
+
+
+class Entry(NamedTuple):
+    position: Position
+    event: str | None
+    """The frame's `event:`. None for a tombstone, which has a position and no frame."""
+    data: str
+    """One line of JSON."""
+    wrapper: str = ""
+    """For `?format=envelope`: JSON members, each with its comma, that go before the data."""
+
+
+class Excerpt(NamedTuple):
+    floor: Position
+    """The last position that was pruned."""
+    head: Position
+    entries: list[Entry]
+    """From the wanted position on. That one is included, so that its tag can be compared."""
+
+    def reset_for(self, position: Position) -> Reset | None:
+        if position.number < self.floor.number:
+            return Reset.PRUNED
+        if position in (self.floor, self.head) or (self.entries and position == self.entries[0][0]):
+            return None
+        return Reset.DIVERGED
+
+
+class History(Protocol):
+    async def read(self, wanted: Sequence[tuple[str, Position]], limit: int) -> dict[int, Excerpt]:
+        """For each stream key and position, up to `limit` entries, all from one snapshot.
+
+        The answer is by index into `wanted`. It may leave out a position that is its stream's
+        head. A stream that has never had an entry has `BEGINNING` as its floor and head.
+        """
+        ...

@@ -1,0 +1,166 @@
+"""The hub: reads for all of a replica's open streams, in batches.
+
+Replay and live delivery are one mechanism. A follower is at a position; when it is due, the hub
+reads the next page after that position and hands it over. A follower that is still sending its
+last page gets no other, so a slow client costs one page of memory and holds up nobody.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from tidings.events.envelope import Owner
+from tidings.runtime.loops import Loop
+from tidings.runtime.settings import Count, Seconds, Settings
+from tidings.streams.cursors import Position
+from tidings.streams.frames import HEARTBEAT, entry_frames, reset_frame
+from tidings.streams.history import Excerpt, History
+
+_FOLLOWERS_PER_READ = 1000
+_ENTRIES_PER_READ = 10_000
+_ENTRIES_PER_PAGE = 100
+
+
+class StreamSettings(Settings, frozen=True):
+    max_streams_per_user: Count = 50
+    stream_heartbeat_seconds: Seconds = 15
+    stream_poll_seconds: Seconds = 3
+
+
+class Follower:
+    """One open stream."""
+
+    __slots__ = ("behind", "chunk", "ended", "position", "sending", "stream", "waiter", "wrapped")
+
+    def __init__(self, stream: str, position: Position, wrapped: bool) -> None:
+        self.stream = stream
+        self.position = position
+        self.wrapped = wrapped
+        self.chunk = b""
+        self.sending = True
+        self.behind = True
+        """There may be entries after `position` that no read is yet planned for."""
+        self.ended = False
+        self.waiter: asyncio.Future[None] | None = None
+
+    def give(self, chunk: bytes) -> None:
+        self.chunk += chunk
+        self.sending = True
+        if self.waiter and not self.waiter.done():
+            self.waiter.set_result(None)
+
+    def end(self) -> None:
+        self.ended = True
+        self.give(b"")
+
+
+class Hub:
+    def __init__(self, history: History, settings: StreamSettings) -> None:
+        self.history = history
+        self.settings = settings
+        self.open_by_owner: Counter[Owner] = Counter()
+        self._followers: dict[str, set[Follower]] = defaultdict(set)
+        self._due: dict[Follower, None] = {}  # A set that keeps its order.
+        self._closed = False
+        self._reader = Loop("stream-reader", self.read_once, interval=60)
+        self.loops = [
+            self._reader,
+            Loop("stream-poller", self.poll_once, interval=settings.stream_poll_seconds),
+            Loop("stream-heartbeat", self.beat_once, interval=settings.stream_heartbeat_seconds),
+        ]
+
+    @contextmanager
+    def following(self, follower: Follower, owner: Owner) -> Iterator[None]:
+        self._followers[follower.stream].add(follower)
+        self.open_by_owner[owner] += 1
+        if self._closed:
+            follower.end()
+        try:
+            yield
+        finally:
+            follower.end()
+            self._due.pop(follower, None)
+            self._followers[follower.stream].remove(follower)
+            if not self._followers[follower.stream]:
+                del self._followers[follower.stream]
+            self.open_by_owner[owner] -= 1
+            if not self.open_by_owner[owner]:
+                del self.open_by_owner[owner]
+
+    async def next_chunk(self, follower: Follower) -> bytes:
+        """Waits for more to send. Empty once the stream has ended."""
+        if not follower.chunk and not follower.ended:
+            follower.sending = False
+            if follower.behind:
+                self._plan_read(follower)
+            follower.waiter = asyncio.get_running_loop().create_future()
+            await follower.waiter
+        chunk, follower.chunk = follower.chunk, b""
+        return chunk
+
+    def hint(self, streams: Collection[str]) -> None:
+        """These streams may have grown."""
+        for stream in streams:
+            for follower in self._followers.get(stream, ()):
+                self._plan_read(follower)
+
+    def close(self) -> None:
+        self._closed = True
+        for follower in self._all():
+            follower.end()
+
+    async def poll_once(self) -> None:
+        """Makes up for lost hints."""
+        self.hint(self._followers)
+
+    async def beat_once(self) -> None:
+        for follower in self._all():
+            if not follower.sending:
+                follower.give(HEARTBEAT)
+
+    async def read_once(self) -> bool:
+        groups: dict[tuple[str, Position], list[Follower]] = defaultdict(list)
+        for follower in list(islice(self._due, _FOLLOWERS_PER_READ)):
+            del self._due[follower]
+            follower.behind = follower.sending
+            if not follower.sending:
+                groups[follower.stream, follower.position].append(follower)
+        if groups:
+            # If this fails, the next poll makes the same followers due again.
+            wanted = list(groups)
+            limit = min(_ENTRIES_PER_PAGE, _ENTRIES_PER_READ // len(wanted)) + 1
+            for index, excerpt in (await self.history.read(wanted, limit)).items():
+                self._hand_over(*wanted[index], excerpt, groups[wanted[index]])
+        return bool(self._due)
+
+    def _hand_over(
+        self, stream: str, position: Position, excerpt: Excerpt, followers: list[Follower]
+    ) -> None:
+        if reason := excerpt.reset_for(position):
+            reached = excerpt.head
+            chunks = dict.fromkeys((False, True), reset_frame(stream, reached, reason))
+        else:
+            entries = [e for e in excerpt.entries if e.position.number > position.number]
+            reached = entries[-1].position if entries else position
+            formats = {follower.wrapped for follower in followers}
+            chunks = {wrapped: entry_frames(stream, entries, wrapped) for wrapped in formats}
+        for follower in followers:
+            if follower.ended:
+                continue
+            follower.position = reached
+            if chunk := chunks[follower.wrapped]:
+                follower.give(chunk)
+            if reached not in (position, excerpt.head):
+                self._plan_read(follower)
+
+    def _plan_read(self, follower: Follower) -> None:
+        if follower.sending:
+            follower.behind = True
+        else:
+            self._due[follower] = None
+            self._reader.wake()
+
+    def _all(self) -> list[Follower]:
+        return [follower for group in self._followers.values() for follower in group]

@@ -1,0 +1,55 @@
+import asyncio
+
+import pytest
+from hypothesis import settings
+
+from tests.harness.servers import SERVERS
+from tests.harness.system import System
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--servers",
+        choices=list(SERVERS),
+        default="local",
+        help="where PostgreSQL and NATS come from: local programs, or testcontainers",
+    )
+
+
+@pytest.fixture(scope="session")
+def servers(request):
+    return SERVERS[request.config.getoption("--servers")]
+
+
+@pytest.fixture(scope="session")
+def postgres(servers, tmp_path_factory):
+    server = servers.postgres(tmp_path_factory.mktemp("postgres"))
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(server.start())
+        yield server
+        runner.run(server.stop())
+
+
+@pytest.fixture
+async def system(servers, postgres, tmp_path):
+    async with System(servers, postgres, tmp_path) as system:
+        yield system
+
+
+@pytest.fixture
+async def events(system):
+    return await (await system.start("events")).connected()
+
+
+@pytest.fixture
+async def shop(system, events):
+    """The runtime of a running source."""
+    return (await (await system.start("shop")).connected()).runtime
+
+
+@pytest.fixture
+async def market(system):
+    return await system.start("market")

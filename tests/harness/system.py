@@ -1,0 +1,246 @@
+"""One test's installation: its own broker, a database per service, and the replicas it starts."""
+
+import asyncio
+import itertools
+import os
+import secrets
+import signal
+import ssl
+import sys
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+import httpx
+import nats
+
+from tests.harness import shop
+from tests.harness.ports import free_port
+from tests.harness.proxy import Proxy
+from tests.harness.waiting import PATIENCE, eventually
+from tidings import Runtime
+from tidings.database.migrations import migrate
+from tidings.http.server import serving
+from tidings.runtime.registry import installed_services, load_service
+from tidings.stack.keys import generate_key_pair, mint_token
+from tidings.stack.postgres import ensure_database
+
+ROOT = Path(__file__).parents[2]
+KEYS = generate_key_pair()
+PASSWORD = secrets.token_hex(8)
+TICKET_SECRET = secrets.token_hex(16)
+
+_TLS = ssl.create_default_context()  # Made once: each client would otherwise load the roots again.
+_numbers = itertools.count()
+_templates = set()
+
+
+def token(user="alice", tenant="acme", roles=(), ttl=3600):
+    return mint_token(KEYS.private_pem, tenant=tenant, user=user, roles=roles, ttl=ttl)
+
+
+def definition(service):
+    """A `Service`, from itself or its name."""
+    if not isinstance(service, str):
+        return service
+    return shop.service if service == "shop" else load_service(service)
+
+
+class Replica:
+    """A running service: in the test's process, with its `runtime`, or in a `process`."""
+
+    url = runtime = process = log = None
+
+    def __init__(self, system):
+        self._system = system
+        self.exits = AsyncExitStack()
+
+    def client(self, user="alice", tenant="acme", roles=(), ttl=3600):
+        return self.client_with(token(user, tenant, roles, ttl))
+
+    def client_with(self, bearer=None):
+        client = httpx.AsyncClient(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {bearer}"} if bearer else {},
+            timeout=PATIENCE,
+            limits=httpx.Limits(max_connections=None),
+            trust_env=False,
+            verify=_TLS,
+        )
+        self._system.exits.push_async_callback(client.aclose)
+        return client
+
+    async def connected(self):
+        """Waits until the store knows this service's catalog."""
+        client = self.client_with()
+
+        async def confirmed():
+            return (await client.get("/readyz")).json().get("catalog") == "confirmed"
+
+        await eventually(confirmed)
+        return self
+
+    async def stop(self):
+        await self.exits.aclose()
+
+    async def signal(self, number):
+        self.process.send_signal(number)
+        if number not in (signal.SIGSTOP, signal.SIGCONT):
+            return await asyncio.wait_for(self.process.wait(), PATIENCE)
+        return None
+
+    async def kill(self):
+        with suppress(ProcessLookupError):
+            await self.signal(signal.SIGKILL)
+
+
+class System:
+    def __init__(self, servers, postgres, directory):
+        users = ["admin", "shop", *installed_services()]
+        self.broker = servers.nats(directory / "nats", dict.fromkeys(users, PASSWORD))
+        self.postgres = postgres
+        self.directory = directory
+        self.exits = AsyncExitStack()
+        self._databases = {}
+        self._pools = {}
+        self._replicas = []
+
+    async def __aenter__(self):
+        await self.broker.start()
+        return self
+
+    async def __aexit__(self, *_):
+        try:
+            await self.exits.aclose()
+            await asyncio.gather(*(replica.stop() for replica in self._replicas))
+        finally:
+            await self.broker.remove()
+            for pool in self._pools.values():
+                pool.terminate()
+            admin = await asyncpg.connect(self.postgres.admin_url)
+            for name in self._databases.values():
+                await admin.execute(f"drop database {name} with (force)")
+            await admin.close()
+
+    async def database_url(self, service, *, migrated=True):
+        """A database of this test's own, cloned from a migrated template."""
+        service = definition(service)
+        if service.name not in self._databases:
+            template = f"{service.name}_template" if migrated else None
+            if template and template not in _templates:
+                await ensure_database(self.postgres.admin_url, template, PASSWORD)
+                await migrate(self._url(template), service.migrations)
+                _templates.add(template)
+            name = self._databases[service.name] = f"{service.name}_{next(_numbers)}"
+            await ensure_database(self.postgres.admin_url, name, PASSWORD, template=template)
+        return self._url(self._databases[service.name])
+
+    async def database(self, service):
+        """A pool on the service's database, to look behind its back."""
+        url = await self.database_url(service)
+        if url not in self._pools:
+            self._pools[url] = await asyncpg.create_pool(url, min_size=0, max_size=5)
+        return self._pools[url]
+
+    async def environment(self, service, **settings):
+        """Settings are given in lower case and without the prefix. None unsets one."""
+        defaults = {
+            "database_url": await self.database_url(service),
+            "nats_url": self.broker.url(definition(service).name),
+            "port": 0,
+            "jwt_public_key": KEYS.public_pem,
+            "ticket_secret": TICKET_SECRET,
+            "relay_enabled": True,
+            "repair_seconds": 0.5,
+        }
+        return {
+            f"TIDINGS_{name.upper()}": str(value)
+            for name, value in (defaults | settings).items()
+            if value is not None
+        }
+
+    async def open(self, service, **settings):
+        """A runtime that is connected but runs no loop: the test makes each pass itself."""
+        runtime = Runtime(definition(service), await self.environment(service, **settings))
+        await self._replica().exits.enter_async_context(runtime.opened())
+        await runtime.broker.run_once()
+        return runtime
+
+    async def start(self, service, **settings):
+        """A replica in this process, on real sockets."""
+        replica = self._replica()
+        replica.runtime = Runtime(definition(service), await self.environment(service, **settings))
+        replica.url = await replica.exits.enter_async_context(serving(replica.runtime))
+        return replica
+
+    async def spawn(self, service, *, target=None, **settings):
+        """A replica in a process of its own, through `tidings serve`."""
+        replica = self._replica()
+        port = settings.pop("port", None) or free_port()
+        name = definition(service).name
+        replica.url = f"http://127.0.0.1:{port}"
+        replica.log = self.directory / f"{name}-{len(self._replicas)}.log"
+        with replica.log.open("w") as log:
+            replica.process = await tidings(
+                ["serve", target or name],
+                await self.environment(service, port=port, **settings),
+                log,
+            )
+        replica.exits.push_async_callback(replica.kill)
+        client = replica.client_with()
+
+        async def answers():
+            assert replica.process.returncode is None, replica.log.read_text()
+            with suppress(httpx.TransportError):
+                return (await client.get("/healthz")).is_success
+
+        await eventually(answers)
+        return replica
+
+    async def nats(self, user="admin", **options):
+        client = await nats.connect(self.broker.url(user), allow_reconnect=False, **options)
+        self.exits.push_async_callback(client.close)
+        return client
+
+    async def proxy(self, url):
+        return await self.exits.enter_async_context(Proxy(url))
+
+    async def drained(self, service):
+        """Waits until every row of the service's outbox is confirmed or a dead letter."""
+        database = await self.database(service)
+        waiting = (
+            "select count(*) = 0 from tidings_outbox where confirmed_at is null and state <> $1"
+        )
+        await eventually(lambda: database.fetchval(waiting, "dead_letter"))
+
+    def _replica(self):
+        self._replicas.append(Replica(self))
+        return self._replicas[-1]
+
+    def _url(self, name):
+        url = urlsplit(self.postgres.admin_url)
+        netloc = f"{name}:{PASSWORD}@{url.hostname}:{url.port}"
+        return url._replace(netloc=netloc, path=f"/{name}").geturl()
+
+
+async def tidings(arguments, environment, output=asyncio.subprocess.PIPE):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TIDINGS_")}
+    return await asyncio.create_subprocess_exec(
+        *[sys.executable, "-m", "tidings", *arguments],
+        env=inherited | environment,
+        cwd=ROOT,
+        stdout=output,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+
+
+async def run_tidings(arguments, environment):
+    """The command's exit status and output."""
+    process = await tidings(arguments, environment)
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), PATIENCE)
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    return process.returncode, output.decode()
