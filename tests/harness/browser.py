@@ -1,0 +1,56 @@
+"""Chromium, and empty pages on loopback origins of their own. Import the fixtures that you need."""
+
+import shutil
+from contextlib import AsyncExitStack
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from playwright.async_api import async_playwright
+
+from tests.harness.waiting import PATIENCE
+
+_PROGRAMS = ["chromium", "chromium-browser", "google-chrome"]
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+
+
+@pytest.fixture
+async def browser():
+    """The system's browser if there is one, otherwise Playwright's own build."""
+    program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=program, args=_OFFLINE) as browser,
+    ):
+        yield browser
+
+
+@pytest.fixture
+async def open_page(browser):
+    """Each call gives a page on a new origin, which is `origin_of(page)`."""
+
+    async def empty(_request):
+        return web.Response(text="<!doctype html><title>App</title>", content_type="text/html")
+
+    async def open_page():
+        site = await exits.enter_async_context(RawTestServer(empty))
+        page = await exits.enter_async_context(await browser.new_page())
+        page.set_default_timeout(PATIENCE * 1000)
+        await page.goto(str(site.make_url("/")))
+        return page
+
+    async with AsyncExitStack() as exits:
+        yield open_page
+
+
+def origin_of(page):
+    return page.url.rstrip("/")
