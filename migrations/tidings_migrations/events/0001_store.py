@@ -57,6 +57,16 @@ def upgrade() -> None:
         );
         create unique index event_position on event (stream, position) where position is not null;
 
+        -- Judged events whose predecessor is not stored yet. Their senders still hold them.
+        create table waiting_event (
+            id uuid primary key,
+            stream uuid not null,
+            after uuid not null,
+            kept_at timestamptz not null default now(),
+            candidate bytea not null
+        );
+        create index waiting_event_after on waiting_event (after);
+
         -- What was rejected or blocked: where it came from and why, but none of its values.
         create table refusal (
             id bigint generated always as identity primary key,
@@ -75,5 +85,5 @@ def upgrade() -> None:
 
 
 def downgrade() -> None:
-    run_sql("drop table refusal, event, stream, catalog;")
+    run_sql("drop table refusal, waiting_event, event, stream, catalog;")
     downgrade_library(1)

@@ -10,6 +10,7 @@ from tidings.broker.connection import Broker
 from tidings.database.pool import INDEX_PLANS_ONLY, Database
 from tidings.database.schema import require_schema
 from tidings.database.signals import Signals
+from tidings.database.unlocker import Unlocker
 from tidings.errors import SetupError, Unavailable
 from tidings.events.source import Source
 from tidings.outbox.announcer import Announcer
@@ -68,6 +69,7 @@ class Runtime:
 
         self.loops: list[Loop] = [
             self.signals.loop,
+            Unlocker(queues).loop,
             broker.loop,
             self.announcer.loop,
             self.confirmer.loop,

@@ -19,7 +19,8 @@ from tidings.runtime.settings import Count
 from tidings_services.events.ingest.catalogs import Catalogs
 from tidings_services.events.ingest.judging import Candidate, judge, read_envelope
 from tidings_services.events.ingest.refusals import Refused, record_refusals
-from tidings_services.events.ingest.store import Store, Stored
+from tidings_services.events.ingest.sifting import Stored
+from tidings_services.events.ingest.store import Store
 
 _HASH = re.compile(r"[0-9a-f]{32}")
 

@@ -2,37 +2,28 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-from uuid import UUID
+from contextlib import suppress
+from typing import Any
 
 import asyncpg
 import msgspec
 
 from tidings import Audience
-from tidings.broker.receipts import Outcome
 from tidings.database.pool import Database, Queries
 from tidings.database.signals import Signals
 from tidings.events.verdicts import Reason, Refusal
 from tidings.streams.cursors import Position
 from tidings.streams.routes import STREAM_SIGNAL
 from tidings_services.events.ingest.judging import Candidate
+from tidings_services.events.ingest.sifting import EARLY, Stored, sift
+from tidings_services.events.ingest.waiting import keep_waiting, stop_waiting, waiting_behind
 
-# In sorted order, so that two replicas cannot deadlock. The lock also makes the look-up below
-# see whatever another replica was storing for the same owner.
+# In sorted order, so that two replicas cannot deadlock. The lock also makes the look-ups that
+# follow see whatever another replica was storing for the same owner.
 _LOCK_STREAMS = """
 insert into stream (key) select unnest($1::uuid[])
 on conflict (key) do update set head = stream.head
 returning replace(key::text, '-', ''), head
-"""
-
-_KNOWN = """
-select id, replace(command_key::text, '-', ''), replace(fact_key::text, '-', ''),
-    replace(content_key::text, '-', '')
-from (
-    select * from event where id = any($1::uuid[])
-    union all select * from event where command_key = any($2::uuid[])
-    union all select * from event where fact_key = any($3::uuid[])
-) as known
 """
 
 _INSERT = """
@@ -54,18 +45,8 @@ select *, now() from unnest(
 """
 
 _RACES = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
+_BAD_VALUES = (asyncpg.DataError, asyncpg.ProgramLimitExceededError)
 _TRIES = 3
-
-
-class Stored(NamedTuple):
-    outcome: Outcome
-    id: UUID | None = None
-    """The id that it is stored under, which for a duplicate is the first sending's."""
-
-
-class _Known(NamedTuple):
-    id: UUID
-    content_key: str
 
 
 class Store:
@@ -74,90 +55,79 @@ class Store:
         self._signals = signals
 
     async def add(self, candidates: Sequence[Candidate]) -> list[Stored | Refusal]:
-        """Raises only if nothing can be stored now. A bad event is found by halving its batch."""
+        """Each candidate's fate, once committed. Raises only if nothing can be stored now."""
         if not candidates:
             return []
         try:
-            return await self._add_with_retries(candidates)
-        except (asyncpg.DataError, asyncpg.ProgramLimitExceededError):
+            return await self._add_despite_races(candidates, with_waiting=True)
+        except _BAD_VALUES:
+            return await self._add_by_halves(candidates)
+
+    async def _add_by_halves(self, candidates: Sequence[Candidate]) -> list[Stored | Refusal]:
+        """Finds the events that PostgreSQL will never take, and stores the others."""
+        try:
+            return await self._add_despite_races(candidates, with_waiting=False)
+        except _BAD_VALUES:
             if len(candidates) == 1:
                 return [Refusal(Reason.UNSTORABLE)]
-            middle = len(candidates) // 2
-            return await self.add(candidates[:middle]) + await self.add(candidates[middle:])
+        middle = len(candidates) // 2
+        first_half = await self._add_by_halves(candidates[:middle])
+        return first_half + await self._add_by_halves(candidates[middle:])
 
-    async def _add_with_retries(self, candidates: Sequence[Candidate]) -> list[Stored | Refusal]:
+    async def _add_despite_races(
+        self, candidates: Sequence[Candidate], *, with_waiting: bool
+    ) -> list[Stored | Refusal]:
         # Another replica may store the same key under another owner's lock. The next try sees it.
         for _ in range(_TRIES - 1):
-            try:
-                return await self._add(candidates)
-            except _RACES:
-                continue
-        return await self._add(candidates)
+            with suppress(*_RACES):
+                return await self._add(candidates, with_waiting)
+        return await self._add(candidates, with_waiting)
 
-    async def _add(self, candidates: Sequence[Candidate]) -> list[Stored | Refusal]:
+    async def _add(self, batch: Sequence[Candidate], with_waiting: bool) -> list[Stored | Refusal]:
         async with self._database.transaction() as connection:
-            streams = sorted({candidate.stream for candidate in candidates})
+            streams = sorted({candidate.stream for candidate in batch})
             heads: dict[str, int] = dict(map(tuple, await connection.fetch(_LOCK_STREAMS, streams)))
-            results, fresh = await _sift(connection, candidates)
-            advanced: dict[str, Position] = {}
-            rows = []
-            for candidate in fresh:
-                position = None
-                if candidate.audience is not Audience.INTERNAL:
-                    heads[candidate.stream] += 1
-                    position = Position(heads[candidate.stream], random.getrandbits(63))
-                    advanced[candidate.stream] = position
-                rows.append(_row(candidate, position))
-            if rows:
-                await connection.execute(
-                    _INSERT,
-                    list(advanced),
-                    [position.number for position in advanced.values()],
-                    [position.tag for position in advanced.values()],
-                    *zip(*rows, strict=True),
-                )
-        if advanced:
-            self._signals.send(STREAM_SIGNAL, advanced)
-        return results
+            ids = [candidate.envelope.id for candidate in batch]
+            waiting = await waiting_behind(connection, ids, streams) if with_waiting else []
+            fates, fresh = await sift(connection, [*batch, *waiting])
+            fates, their_fates = fates[: len(batch)], fates[len(batch) :]
+            await stop_waiting(
+                connection,
+                [
+                    c.envelope.id
+                    for c, f in zip(waiting, their_fates, strict=True)
+                    if f is not EARLY
+                ],
+            )
+            await keep_waiting(
+                connection, [c for c, fate in zip(batch, fates, strict=True) if fate is EARLY]
+            )
+            grown = await _append(connection, fresh, heads)
+        if grown:
+            self._signals.send(STREAM_SIGNAL, grown)
+        return fates
 
 
-async def _sift(
-    connection: Queries, candidates: Sequence[Candidate]
-) -> tuple[list[Stored | Refusal], list[Candidate]]:
-    """Decides each candidate's fate, against the store and against those before it."""
-    ids: set[UUID] = set()
-    by_command: dict[str, _Known] = {}
-    by_fact: dict[str, _Known] = {}
-
-    def remember(event_id: UUID, command_key: str, fact_key: str, content_key: str) -> None:
-        ids.add(event_id)
-        by_command[command_key] = by_fact[fact_key] = _Known(event_id, content_key)
-
-    wanted_ids = {c.envelope.id for c in candidates} | {c.after for c in candidates if c.after}
-    for row in await connection.fetch(
-        _KNOWN,
-        list(wanted_ids),
-        [candidate.command_key for candidate in candidates],
-        [candidate.fact_key for candidate in candidates],
-    ):
-        remember(*row)
-
-    results: list[Stored | Refusal] = []
-    fresh = []
-    for candidate in candidates:
-        event_id = candidate.envelope.id
-        known = by_command.get(candidate.command_key) or by_fact.get(candidate.fact_key)
-        if known and known.content_key == candidate.content_key:
-            results.append(Stored(Outcome.DUPLICATE, known.id))
-        elif known or event_id in ids:
-            results.append(Refusal(Reason.CONFLICT))
-        elif candidate.after and candidate.after not in ids:
-            results.append(Stored(Outcome.EARLY))
-        else:
-            remember(event_id, candidate.command_key, candidate.fact_key, candidate.content_key)
-            results.append(Stored(Outcome.ACCEPTED, event_id))
-            fresh.append(candidate)
-    return results, fresh
+async def _append(connection: Queries, fresh: list[Candidate], heads: dict[str, int]) -> list[str]:
+    """Returns the streams that have grown."""
+    advanced: dict[str, Position] = {}
+    rows = []
+    for candidate in fresh:
+        position = None
+        if candidate.audience is not Audience.INTERNAL:
+            heads[candidate.stream] += 1
+            position = Position(heads[candidate.stream], random.getrandbits(63))
+            advanced[candidate.stream] = position
+        rows.append(_row(candidate, position))
+    if rows:
+        await connection.execute(
+            _INSERT,
+            list(advanced),
+            [position.number for position in advanced.values()],
+            [position.tag for position in advanced.values()],
+            *zip(*rows, strict=True),
+        )
+    return list(advanced)
 
 
 def _row(candidate: Candidate, position: Position | None) -> tuple[Any, ...]:

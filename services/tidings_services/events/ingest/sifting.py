@@ -1,0 +1,79 @@
+"""Decides which of a batch's events are new, known, in conflict or early, and their order."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from tidings.broker.receipts import Outcome
+from tidings.database.pool import Queries
+from tidings.events.verdicts import Reason, Refusal
+from tidings_services.events.ingest.judging import Candidate
+
+_KNOWN = """
+select id, replace(command_key::text, '-', ''), replace(fact_key::text, '-', ''),
+    replace(content_key::text, '-', '')
+from (
+    select * from event where id = any($1::uuid[])
+    union all select * from event where command_key = any($2::uuid[])
+    union all select * from event where fact_key = any($3::uuid[])
+) as known
+"""
+
+
+class Stored(NamedTuple):
+    outcome: Outcome
+    id: UUID | None = None
+    """The id that it is stored under, which for a duplicate is the first sending's."""
+
+
+EARLY = Stored(Outcome.EARLY)
+
+
+class _Known(NamedTuple):
+    id: UUID
+    content_key: str
+
+
+async def sift(
+    connection: Queries, candidates: Sequence[Candidate]
+) -> tuple[list[Stored | Refusal], list[Candidate]]:
+    """Each candidate's fate, and the new ones in the order in which they must be stored."""
+    ids: set[UUID] = set()
+    by_command: dict[str, _Known] = {}
+    by_fact: dict[str, _Known] = {}
+
+    def remember(event_id: UUID, command_key: str, fact_key: str, content_key: str) -> None:
+        ids.add(event_id)
+        by_command[command_key] = by_fact[fact_key] = _Known(event_id, content_key)
+
+    wanted_ids = {c.envelope.id for c in candidates} | {c.after for c in candidates if c.after}
+    for row in await connection.fetch(
+        _KNOWN,
+        list(wanted_ids),
+        [candidate.command_key for candidate in candidates],
+        [candidate.fact_key for candidate in candidates],
+    ):
+        remember(*row)
+
+    fates: list[Stored | Refusal] = [EARLY] * len(candidates)
+    fresh = []
+    behind: dict[UUID, list[int]] = defaultdict(list)
+    turns = deque(range(len(candidates)))
+    while turns:
+        index = turns.popleft()
+        candidate = candidates[index]
+        event_id = candidate.envelope.id
+        known = by_command.get(candidate.command_key) or by_fact.get(candidate.fact_key)
+        if known and known.content_key == candidate.content_key:
+            fates[index] = Stored(Outcome.DUPLICATE, known.id)
+        elif known or event_id in ids:
+            fates[index] = Refusal(Reason.CONFLICT)
+        elif candidate.after and candidate.after not in ids:
+            behind[candidate.after].append(index)
+        else:
+            remember(event_id, candidate.command_key, candidate.fact_key, candidate.content_key)
+            fates[index] = Stored(Outcome.ACCEPTED, event_id)
+            fresh.append(candidate)
+            turns.extendleft(behind.pop(event_id, ()))
+    return fates, fresh

@@ -1,0 +1,171 @@
+"""Nothing lost, once and in order, whatever stops."""
+
+import asyncio
+import signal
+
+from tests.harness.market import govern, publish
+from tests.harness.shop import ALICE, OrderChanged, emit_steps
+from tests.harness.sse import follow
+from tests.harness.waiting import eventually
+from tidings import Resource
+from tidings.broker.subjects import EVENTS_STREAM
+
+
+async def assert_stream_is(system, events, shop, steps):
+    """Exactly these, with nothing more before a last event that is emitted now."""
+    await system.drained("shop")
+    await emit_steps(shop, [-1])
+    async with follow(events.client(), cursor="start") as stream:
+        assert await stream.values("step", len(steps) + 1) == [*steps, -1]
+    assert await shop.database.fetchval("select sum(failures) from tidings_outbox") == 0
+
+
+async def all_published(shop):
+    waiting = "select bool_and(state = 'published') from tidings_outbox"
+    await eventually(lambda: shop.database.fetchval(waiting))
+
+
+async def test_resume_on_another_replica_is_exact(system, events, shop):
+    other = await system.start("events")
+    async with follow(events.client()) as stream:
+        await emit_steps(shop, range(10))
+        cursor = (await stream.take(4))[-1].id
+    await events.stop()
+    await emit_steps(shop, range(10, 20))
+    async with follow(other.client(), last_event_id=cursor) as stream:
+        assert await stream.values("step", 16) == list(range(4, 20))
+
+
+async def test_writes_made_while_nats_is_down_arrive_in_order_afterwards(system, events):
+    await system.broker.stop()
+    market = await system.start("market")
+    asset, admin = await publish(market.client()), market.client("root", roles=["admin"])
+    actions = ["delist", "relist"] * 3 + ["recall"]
+    for action in actions:
+        await govern(admin, asset, action)
+
+    async with follow(events.client(), format="envelope") as stream:
+        await system.broker.start()
+        frames = [frame.json() for frame in await stream.take(7)]
+    assert [frame["name"] for frame in frames] == [f"market.asset.{a}ed" for a in actions]
+    assert [frame["sourceRevision"] for frame in frames] == list(range(2, 9))
+
+
+async def test_every_event_arrives_once_after_the_broker_lost_all_its_data(system, events, shop):
+    await emit_steps(shop, range(5))
+    await system.drained("shop")
+    await events.stop()
+    await emit_steps(shop, range(5, 700))
+    await all_published(shop)
+
+    await system.broker.delete_data()
+    await emit_steps(shop, range(700, 720))
+    await system.broker.start()
+    await assert_stream_is(system, await system.start("events"), shop, range(720))
+
+
+async def test_a_silent_loss_is_repaired_with_no_new_event_to_reveal_it(system, events, shop):
+    await events.stop()
+    await emit_steps(shop, range(50))
+    await all_published(shop)
+    await system.broker.delete_data()
+    await system.broker.start()
+    await assert_stream_is(system, await system.start("events"), shop, range(50))
+
+
+async def test_a_deleted_consumer_is_made_again(system, events, shop):
+    await emit_steps(shop, range(5))
+    await system.drained("shop")
+    await (await system.nats()).jetstream().delete_consumer(EVENTS_STREAM, "events")
+    await emit_steps(shop, range(5, 10))
+    await assert_stream_is(system, events, shop, range(10))
+
+
+async def test_messages_are_naked_while_the_store_is_unavailable_then_stored_in_order(system):
+    link = await system.proxy(await system.database_url("events"))
+    events = await system.start("events", database_url=link.url)
+    shop = (await (await system.start("shop", repair_seconds=600)).connected()).runtime
+    watcher = await system.nats()
+    naks = await watcher.subscribe("$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED.>")
+
+    link.cut()
+    for step in range(10):
+        await emit_steps(shop, [step])
+        await eventually(lambda step=step: naks.pending_msgs > step)
+    assert (await watcher.jetstream().consumer_info(EVENTS_STREAM, "events")).num_redelivered > 0
+    assert (await events.client().get("/readyz")).status_code == 503
+
+    link.restore()
+    await assert_stream_is(system, events, shop, range(10))
+
+
+async def test_a_consumer_killed_between_commit_and_ack_stores_nothing_twice(system):
+    link = await system.proxy(system.broker.url("events"))
+    doomed = await system.spawn("events", nats_url=link.url)
+    shop = (await (await system.start("shop", repair_seconds=600)).connected()).runtime
+    store, jetstream = await system.database("events"), (await system.nats()).jetstream()
+    config = (await jetstream.consumer_info(EVENTS_STREAM, "events")).config
+    await jetstream.add_consumer(EVENTS_STREAM, config.evolve(ack_wait=2))
+
+    async with store.acquire() as blocker, blocker.transaction():
+        await blocker.execute("lock table stream")
+        await emit_steps(shop, range(3))
+        await eventually(lambda: store.fetchval("select count(*) from pg_locks where not granted"))
+        link.passes_requests = False
+    await eventually(lambda: store.fetchval("select count(*) from event"))
+    await doomed.kill()
+    link.cut()
+    assert (await jetstream.consumer_info(EVENTS_STREAM, "events")).num_ack_pending >= 3
+
+    await assert_stream_is(system, await system.start("events"), shop, range(3))
+    assert await store.fetchval("select count(*) from event") == 4
+
+
+async def test_a_frozen_replica_loses_its_locks_and_holds_up_nobody_for_long(system):
+    frozen = await system.spawn("events")
+    shop = (await (await system.start("shop")).connected()).runtime
+    store = await system.database("events")
+    async with store.acquire() as blocker, blocker.transaction():
+        await blocker.execute("lock table event")
+        await emit_steps(shop, [0])
+        await eventually(lambda: store.fetchval("select count(*) from pg_locks where not granted"))
+        await frozen.signal(signal.SIGSTOP)
+
+    events = await system.start("events")
+    await emit_steps(shop, [1])
+    await system.drained("shop")
+    await frozen.signal(signal.SIGCONT)
+    await assert_stream_is(system, events, shop, [0, 1])
+
+
+async def test_a_broker_link_that_goes_silent_is_replaced(system, events):
+    link = await system.proxy(system.broker.url("shop"))
+    shop = (await (await system.start("shop", nats_url=link.url)).connected()).runtime
+    link.go_silent()
+    await emit_steps(shop, range(3))
+    await eventually(lambda: not shop.broker.connected)
+    link.restore()
+    await assert_stream_is(system, events, shop, range(3))
+
+
+async def test_order_holds_with_racing_writers_and_two_replicas_at_each_end(system, events):
+    await system.start("events", batch_size=7)
+    shops = [(await system.start("shop", batch_size=5)).runtime for _ in range(2)]
+    await shops[0].database.execute("insert into effect (note) values ('0'), ('0'), ('0')")
+
+    async def write(runtime):
+        for turn in range(30):
+            async with runtime.transaction() as tx:
+                order = turn % 3 + 1
+                step = await tx.fetchval(
+                    "update effect set note = note::int + 1 where id = $1 returning note::int",
+                    order,
+                )
+                await tx.emit(OrderChanged(step=step), owner=ALICE, about=Resource("order", order))
+
+    async with follow(events.client()) as stream:
+        await asyncio.gather(*(write(runtime) for runtime in shops * 4))
+        payloads = [frame.json() for frame in await stream.take(240)]
+    for order in (1, 2, 3):
+        steps = [p["step"] for p in payloads if p["resourceRef"]["resourceId"] == order]
+        assert steps == list(range(1, 81))
