@@ -29,3 +29,12 @@ async def govern(admin, asset, action, **options):
     response = await act(admin, asset, action, await preview(admin, asset, action), **options)
     assert response.status_code == 200, response.text
     return response.json()
+
+
+async def state_of(client, asset):
+    found = (await client.get(f"{ASSETS}/{asset}")).json()
+    return found["status"], found["revision"]
+
+
+async def audit_trail(admin, asset):
+    return (await admin.get(f"{ASSETS}/{asset}/governance-actions")).json()["items"]

@@ -49,10 +49,10 @@ def _route_for(action: Action) -> HTTPRouteHandler:
         runtime: CurrentRuntime,
         caller: CurrentCaller,
         asset_id: Id,
-        key: IdempotencyKey,
+        idempotency_key: IdempotencyKey,
         data: JSONBody[Decision],
     ) -> Governed:
-        return await actions.govern(runtime, caller, asset_id, action, key, data)
+        return await actions.govern(runtime, caller, asset_id, action, idempotency_key, data)
 
     return govern
 
