@@ -24,8 +24,13 @@ class KeySet:
         self.loop = Loop("jwks", self.refresh, interval=refresh_seconds)
 
     async def find(self, key_id: str | None) -> jwt.PyJWK | None:
-        if key_id not in self._keys:
+        if self._known(key_id) is None:
             await self.refresh()
+        return self._known(key_id)
+
+    def _known(self, key_id: str | None) -> jwt.PyJWK | None:
+        if key_id is None and len(self._keys) == 1:  # A provider with one key need not name it.
+            return next(iter(self._keys.values()))
         return self._keys.get(key_id)
 
     async def refresh(self) -> None:

@@ -1,8 +1,12 @@
 """Whose tokens a service accepts, and how it reads them."""
 
+import msgspec
+
 from tidings.auth.caller import Role
 from tidings.errors import SetupError
 from tidings.runtime.settings import Seconds, Settings, require_url
+
+OWN_ISSUER = "tidings"
 
 
 class AuthSettings(Settings, frozen=True):
@@ -27,7 +31,27 @@ class AuthSettings(Settings, frozen=True):
             raise SetupError(
                 "An outside provider needs both TIDINGS_JWT_ISSUER and TIDINGS_JWT_AUDIENCE"
             )
+        if self.jwt_issuer == OWN_ISSUER:
+            raise SetupError(
+                f"TIDINGS_JWT_ISSUER names an outside provider, and cannot be `{OWN_ISSUER}`"
+            )
         self.mapped_roles()
+        if not self.jwt_issuer:
+            self._refuse_provider_settings()
+
+    def _refuse_provider_settings(self) -> None:
+        """Whoever sets an audience or a fixed tenant relies on it, so none may go unused."""
+        unused = [
+            f"TIDINGS_{field.name.upper()}"
+            for field in msgspec.structs.fields(self)
+            if field.name.startswith("jwt_")
+            and field.name != "jwt_public_key"
+            and getattr(self, field.name) != field.default
+        ]
+        if unused:
+            raise SetupError(
+                f"{', '.join(unused)}: only for an outside provider. Set TIDINGS_JWT_ISSUER too"
+            )
 
     def mapped_roles(self) -> list[tuple[str, Role]]:
         pairs = []

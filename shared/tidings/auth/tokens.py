@@ -1,6 +1,6 @@
 """Verifies bearer tokens.
 
-The installation's own tokens have the issuer `tidings`, are signed by the key behind
+The installation's own tokens have the issuer `tidings` or none, are signed by the key behind
 TIDINGS_JWT_PUBLIC_KEY, and carry Tidings' claims and roles. Any other token is an outside
 provider's: its claims are found by the configured paths, and its roles count only if mapped.
 """
@@ -13,11 +13,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from tidings.auth.caller import Caller, NotAuthenticated, Role
+from tidings.auth.settings import OWN_ISSUER as OWN_ISSUER
 from tidings.auth.settings import AuthSettings
 from tidings.errors import SetupError
 from tidings.events.envelope import Text
-
-OWN_ISSUER = "tidings"
 
 _ALGORITHMS: dict[type, list[str]] = {
     rsa.RSAPublicKey: ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
@@ -33,6 +32,8 @@ class Tokens:
         self._settings = settings
         self._mapped_roles = settings.mapped_roles()
         self._key = _load_key(settings.jwt_public_key) if settings.jwt_public_key else None
+        key_is_providers = settings.jwt_issuer and not settings.jwks_url
+        self._own_issuers = [OWN_ISSUER] if key_is_providers else [OWN_ISSUER, None]
         self.key_set = None
         if settings.jwks_url:
             from tidings.auth.jwks import KeySet  # Only then is an HTTP client needed.
@@ -44,7 +45,7 @@ class Tokens:
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
             issuer = unverified["payload"].get("iss")
-            if self._key and issuer == OWN_ISSUER:
+            if self._key and issuer in self._own_issuers:
                 claims = _decode(token, *self._key, audience=None)
                 return _caller(claims, "sub", "tenant", None, "roles", _OWN_ROLES)
             if issuer is None or issuer != settings.jwt_issuer:
@@ -108,11 +109,13 @@ def _caller(
 def _id_claim(claims: dict[str, Any], path: str) -> str:
     value = _claim(claims, path)
     try:
-        return msgspec.convert(str(value) if type(value) is int else value, Text)
-    except msgspec.ValidationError:
+        text: str = msgspec.convert(str(value) if type(value) is int else value, Text)
+        text.encode()  # A token's JSON may hold half a surrogate pair, which no database takes.
+    except (msgspec.ValidationError, UnicodeEncodeError):
         raise NotAuthenticated(
             f"The token's `{path}` claim must be an id of 1 to 256 characters."
         ) from None
+    return text
 
 
 def _claim(claims: Any, path: str) -> Any:
@@ -123,7 +126,9 @@ def _claim(claims: Any, path: str) -> Any:
         return claims[path]
     for name, inner in claims.items():
         if path.startswith(f"{name}."):
-            return _claim(inner, path[len(name) + 1 :])
+            found = _claim(inner, path[len(name) + 1 :])
+            if found is not None:
+                return found
     return None
 
 
