@@ -1,26 +1,23 @@
 """Builds a service's Litestar application."""
 
-from importlib.metadata import version
-
 from litestar import Litestar
 from litestar.config.cors import CORSConfig
 from litestar.datastructures import State
 from litestar.di import Provide
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.types import ASGIApp
 
 from tidings.auth.settings import AuthSettings
 from tidings.auth.tokens import Tokens
 from tidings.http import health
 from tidings.http.access import check_access, provide_caller
 from tidings.http.observing import observe
-from tidings.http.openapi import openapi
-from tidings.http.problems import answer_with_problem
+from tidings.http.openapi import openapi_route
+from tidings.http.problems import answer_when_cancelled, answer_with_problem
 from tidings.http.requests import CheckedRequest, RequestSettings
 from tidings.runtime.runtime import Runtime
 
 
-def build_app(runtime: Runtime) -> Litestar:
+def build_app(runtime: Runtime) -> ASGIApp:
     settings = runtime.configure(RequestSettings)
     tokens = runtime.provide(Tokens(runtime.configure(AuthSettings)))
     if tokens.key_set:
@@ -29,15 +26,16 @@ def build_app(runtime: Runtime) -> Litestar:
     def provide_runtime() -> Runtime:
         return runtime
 
-    return Litestar(
-        [health.router, openapi, *runtime.service.routes],
+    routes = [health.router, *runtime.service.routes]
+    app = Litestar(
+        [*routes, openapi_route(runtime.service.name, routes)],
         state=State({"runtime": runtime}),
         guards=[check_access],
         dependencies={
             "runtime": Provide(provide_runtime, sync_to_thread=False),
             "caller": Provide(provide_caller, sync_to_thread=False),
         },
-        middleware=[observe],
+        middleware=[answer_when_cancelled],
         exception_handlers={Exception: answer_with_problem},
         request_class=CheckedRequest,
         request_max_body_size=settings.max_body_bytes,
@@ -46,10 +44,7 @@ def build_app(runtime: Runtime) -> Litestar:
             allow_headers=["Authorization", "Idempotency-Key", "Last-Event-ID", "traceparent"],
             expose_headers=["Retry-After", "Location"],
         ),
-        openapi_config=OpenAPIConfig(
-            f"Tidings: {runtime.service.name}",
-            version("tidings"),
-            render_plugins=[JsonRenderPlugin()],  # Litestar's own pages load from a CDN.
-        ),
+        openapi_config=None,
         logging_config=None,
     )
+    return observe(app)  # From outside: a middleware sees only the requests that match a route.

@@ -1,6 +1,7 @@
 """Logs and counts requests by route. The query string, which may hold a ticket, stays out."""
 
 import time
+from http import HTTPMethod
 
 import structlog
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
@@ -33,6 +34,8 @@ def observe(app: ASGIApp) -> ASGIApp:
 
 def _record(scope: Scope, status: int, seconds: float) -> None:
     route, method = scope.get("path_template") or "unknown", scope.get("method")
+    if method not in HTTPMethod.__members__:
+        method = "other"
     _DURATION.labels(method, route, status).observe(seconds)
     if route not in _QUIET:
         log.info("request", method=method, route=route, status=status, ms=round(seconds * 1000, 1))

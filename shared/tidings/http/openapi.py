@@ -1,9 +1,13 @@
 """The OpenAPI document: Litestar's, with the errors and the security that all routes share."""
 
+from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 import msgspec
 from litestar import Litestar, Request, get
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi import OpenAPIConfig
 
 from tidings.http.access import PUBLIC
 from tidings.http.problems import MEDIA_TYPE, ProblemDetails
@@ -14,19 +18,33 @@ _PROBLEM = {
 }
 
 
-@get("/openapi.json", opt=PUBLIC, include_in_schema=False, sync_to_thread=False)
-def openapi(request: Request[Any, Any, Any]) -> dict[str, Any]:
-    state = request.app.state
-    if "openapi" not in state:
-        state.openapi = _document(request.app)
-    document: dict[str, Any] = state.openapi
-    return document
+def openapi_route(service: str, routes: Sequence[Any]) -> HTTPRouteHandler:
+    @get("/openapi.json", opt=PUBLIC, sync_to_thread=False)
+    def openapi(request: Request[Any, Any, Any]) -> dict[str, Any]:
+        state = request.app.state
+        if "openapi" not in state:
+            # An application that can describe itself also serves pages under /schema, so the
+            # description comes from a twin that is never served.
+            twin = Litestar(
+                routes,
+                dependencies=request.app.dependencies,
+                openapi_config=OpenAPIConfig(f"Tidings: {service}", version("tidings")),
+                logging_config=None,
+            )
+            state.openapi = _document(twin)
+        document: dict[str, Any] = state.openapi
+        return document
+
+    return openapi
 
 
 def _document(app: Litestar) -> dict[str, Any]:
     document: dict[str, Any] = app.openapi_schema.to_schema()
     components = document["components"]
-    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    components["securitySchemes"] = {
+        "token": {"type": "http", "scheme": "bearer"},
+        "ticket": {"type": "apiKey", "in": "query", "name": "ticket"},
+    }
     components["schemas"] |= msgspec.json.schema_components([ProblemDetails])[1]
     for route in app.routes:
         for handler in getattr(route, "route_handlers", []):
@@ -34,10 +52,12 @@ def _document(app: Litestar) -> dict[str, Any]:
                 operation = document["paths"].get(route.path_format, {}).get(method.lower())
                 if operation is None:
                     continue
-                statuses = ["503"]
+                statuses = ["500", "503"]
                 if not handler.opt.get("public"):
                     operation["security"] = [{"token": []}]
                     statuses += ["401", "403"]
+                if handler.opt.get("takes_ticket"):
+                    operation["security"].append({"ticket": []})
                 if "400" in operation["responses"]:
                     statuses.append("400")
                 if route.path_parameters:

@@ -1,5 +1,6 @@
 """Every error leaves as RFC 9457 problem details."""
 
+import asyncio
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -10,9 +11,11 @@ import structlog
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 from litestar.openapi import ResponseSpec
+from litestar.types import ASGIApp, Receive, Scope, Send
 
 from tidings.auth.caller import NotAuthenticated
 from tidings.database.pool import OUTAGES
+from tidings.errors import Unavailable
 
 log = structlog.get_logger()
 
@@ -73,6 +76,25 @@ def answer_with_problem(request: Request[Any, Any, Any], error: Exception) -> Re
     )
 
 
+def answer_when_cancelled(app: ASGIApp) -> ASGIApp:
+    """uvicorn cancels the requests that outlast shutdown, and would answer with a bare 500."""
+
+    async def answering(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except asyncio.CancelledError:
+            raise Unavailable("this replica is shutting down") from None
+
+    return answering
+
+
+def _cause(fault: Mapping[str, str]) -> str:
+    key, message = fault.get("key", "body"), fault["message"]
+    if (key, message) == ("data", "'data'"):  # Litestar's KeyError for an empty body.
+        return "This request needs a JSON body."
+    return f"{key}: {message}"
+
+
 def _as_problem(error: Exception) -> Problem:
     match error:
         case Problem():
@@ -80,8 +102,7 @@ def _as_problem(error: Exception) -> Problem:
         case NotAuthenticated():
             return Problem(401, "unauthenticated", str(error), {"WWW-Authenticate": "Bearer"})
         case ValidationException(extra=list(faults)):
-            causes = [f"{fault.get('key', 'body')}: {fault['message']}" for fault in faults]
-            return Problem(400, "invalid_request", "; ".join(causes))
+            return Problem(400, "invalid_request", "; ".join(map(_cause, faults)))
         case ValidationException():
             # Litestar quotes the URL, which may hold a ticket.
             return Problem(400, "invalid_request", error.detail.partition(" for path ")[0])

@@ -1,6 +1,7 @@
 """Serves one replica of a service over HTTP until it is told to stop."""
 
 import asyncio
+import math
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -22,7 +23,6 @@ from tidings.runtime.settings import Seconds, Settings, read_settings
 log = structlog.get_logger()
 
 _BACKLOG = 4096
-_LAST_REQUEST_SECONDS = 5
 
 
 class ServerSettings(Settings, frozen=True):
@@ -58,12 +58,13 @@ async def serving(runtime: Runtime) -> AsyncIterator[str]:
             server_header=False,
             proxy_headers=False,
             backlog=_BACKLOG,
-            timeout_graceful_shutdown=_LAST_REQUEST_SECONDS,
+            timeout_graceful_shutdown=math.ceil(runtime.settings.shutdown_seconds),
         )
     )
     with _listen(settings) as listener:
         async with runtime.running():
-            url = f"http://{settings.host}:{listener.getsockname()[1]}"
+            host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
+            url = f"http://{host}:{listener.getsockname()[1]}"
             task = asyncio.create_task(server.serve([listener]), name="http")
             try:
                 yield url
