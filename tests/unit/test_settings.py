@@ -1,0 +1,117 @@
+import importlib
+import pkgutil
+import re
+
+import msgspec
+import pytest
+
+from tests.harness.system import ROOT
+from tidings import Settings, SetupError
+from tidings.auth.settings import AuthSettings
+from tidings.http.requests import RequestSettings
+from tidings.http.server import ServerSettings
+from tidings.runtime.logs import LogSettings
+from tidings.runtime.registry import installed_services
+from tidings.runtime.settings import DatabaseSettings, RuntimeSettings, read_settings
+
+KEY = {"jwt_public_key": "pem"}
+PROVIDER = {"jwks_url": "https://login.example/jwks", "jwt_issuer": "x", "jwt_audience": "app"}
+NATS = {"nats_url": "nats://localhost"}
+
+
+def read(group, **values):
+    return read_settings(group, {f"TIDINGS_{name.upper()}": text for name, text in values.items()})
+
+
+def variables():
+    """The fields of every group of settings in the library and the installed services."""
+    packages = ["tidings", *(f"tidings_services.{name}" for name in installed_services())]
+    for package in packages:
+        for module in pkgutil.walk_packages(
+            importlib.import_module(package).__path__, f"{package}."
+        ):
+            if not module.name.endswith(".__main__"):
+                importlib.import_module(module.name)
+    groups = [Settings]
+    for group in groups:
+        groups += group.__subclasses__()
+    return {
+        f"TIDINGS_{field.name.upper()}": field
+        for group in groups
+        if group.__module__.startswith("tidings")
+        for field in msgspec.structs.fields(group)
+    }
+
+
+def test_every_variable_is_documented():
+    docs = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
+    found = set(variables())
+    assert {"TIDINGS_JWKS_URL", "TIDINGS_MAX_PAYLOAD_BYTES"} <= found
+    assert found - set(re.findall(r"TIDINGS_\w+", docs)) == set()
+
+
+def test_the_settings_page_lists_only_real_variables_with_their_real_defaults():
+    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(TIDINGS_\w+)` \| (.+?) \|", page, re.MULTILINE)
+    fields = variables()
+    assert rows
+    for variable, documented in rows:
+        field = fields[variable]
+        if field.required:
+            assert documented == "required", variable
+        elif field.default in (None, ()):
+            assert documented == "none", variable
+        else:
+            assert documented.lower() == f"`{field.default}`".lower(), variable
+
+
+def test_values_are_read_as_people_write_them():
+    settings = read(
+        RuntimeSettings,
+        nats_url=" nats://a, tls://b ,\r\n",
+        relay_enabled="Yes",
+        repair_seconds="0.5",
+        batch_size="",
+    )
+    assert settings.nats_url == ("nats://a", "tls://b")
+    assert (settings.relay_enabled, settings.repair_seconds, settings.batch_size) == (
+        True,
+        0.5,
+        500,
+    )
+
+
+def test_every_fault_of_a_group_is_named_and_no_value_is_shown():
+    with pytest.raises(SetupError) as caught:
+        read(DatabaseSettings, database_pool_size="hunter2", database_timeout_seconds="-1")
+    assert len(re.findall(r"TIDINGS_DATABASE_\w+ is not", str(caught.value))) == 3
+    assert "hunter2" not in str(caught.value)
+    assert "hunter2" not in repr(read(DatabaseSettings, database_url="postgres://a:hunter2@b/c"))
+
+
+@pytest.mark.parametrize(
+    ("group", "others", "name", "value"),
+    [
+        (DatabaseSettings, {}, "database_url", "mysql://localhost"),
+        (RuntimeSettings, {}, "nats_url", "localhost:4222"),
+        (RuntimeSettings, NATS, "repair_seconds", "nan"),
+        (LogSettings, {}, "log_level", "loud"),
+        (ServerSettings, {}, "port", "70000"),
+        (RequestSettings, {}, "cors_origins", "app.example"),
+        (RequestSettings, {}, "cors_origins", "https://app.example/login"),
+        (RequestSettings, {}, "cors_origins", "https://a.example https://b.example"),
+        (AuthSettings, {}, "jwt_public_key", ""),
+        (AuthSettings, KEY, "jwt_audience", "app"),
+        (AuthSettings, KEY, "jwt_fixed_tenant", "acme"),
+        (AuthSettings, KEY, "jwt_role_map", "staff=admin"),
+        (AuthSettings, PROVIDER, "jwks_url", "login.example"),
+        (AuthSettings, PROVIDER, "jwt_audience", ""),
+        (AuthSettings, PROVIDER, "jwt_issuer", ""),
+        (AuthSettings, PROVIDER, "jwt_issuer", "tidings"),
+        (AuthSettings, PROVIDER, "jwt_role_map", "staff=king"),
+        (AuthSettings, PROVIDER, "jwt_role_map", "admin"),
+    ],
+)
+def test_a_value_that_cannot_work_is_refused_by_name(group, others, name, value):
+    with pytest.raises(SetupError, match=f"TIDINGS_{name.upper()}"):
+        read(group, **others | {name: value})
