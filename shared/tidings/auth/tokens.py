@@ -13,8 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from tidings.auth.caller import Caller, NotAuthenticated, Role
-from tidings.auth.settings import OWN_ISSUER as OWN_ISSUER
-from tidings.auth.settings import AuthSettings
+from tidings.auth.settings import OWN_ISSUER, AuthSettings
 from tidings.errors import SetupError
 from tidings.events.envelope import Text
 

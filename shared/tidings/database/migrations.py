@@ -7,7 +7,9 @@ import asyncpg
 from alembic import command, op
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
+from alembic.util import CommandError
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import NullPool
 
@@ -51,9 +53,12 @@ async def migrate(url: str, history: str, *, down_to: str | None = None) -> str 
     engine = create_async_engine(
         "postgresql+asyncpg://", async_creator=connected, poolclass=NullPool
     )
-    async with engine.begin() as connection:
-        await connection.exec_driver_sql(_ONE_AT_A_TIME)
-        return await connection.run_sync(_run, history, down_to)
+    try:
+        async with engine.begin() as connection:
+            await connection.exec_driver_sql(_ONE_AT_A_TIME)
+            return await connection.run_sync(_run, history, down_to)
+    except (CommandError, DBAPIError) as error:
+        raise SetupError(f"Nothing was migrated: {getattr(error, 'orig', error)}") from error
 
 
 def _run(connection: Connection, history: str, down_to: str | None) -> str | None:

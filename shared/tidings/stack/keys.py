@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
-from tidings.auth.tokens import OWN_ISSUER
+from tidings.auth.settings import OWN_ISSUER
 
 
 class KeyPair(msgspec.Struct, frozen=True):

@@ -20,9 +20,7 @@ from tidings_services.events.ingest.judging import stream_key
 
 Format = Annotated[
     Literal["payload", "envelope"],
-    QueryParameter(
-        name="format", description="`envelope` adds each event's id, name and revision."
-    ),
+    QueryParameter(description="`envelope` adds each event's id, name and revision."),
 ]
 
 
@@ -39,12 +37,12 @@ async def follow_events(
     last_event_id: LastEventId = None,
     cursor: Cursor = None,
     ticket: Ticket = None,
-    data_format: Format = "payload",
+    format: Format = "payload",  # noqa: A002 - errors name the argument
 ) -> ASGIApp:
     return stream_response(
         runtime.get(Hub),
         stream_key(*caller.owner),
         caller,
         last_event_id or cursor,
-        wrapped=data_format == "envelope",
+        wrapped=format == "envelope",
     )
