@@ -3,8 +3,10 @@
 import asyncio
 import signal
 
+import pytest
+
 from tests.harness.market import govern, publish
-from tests.harness.shop import ALICE, OrderChanged, emit_steps
+from tests.harness.shop import ALICE, OrderChanged, emit, emit_steps
 from tests.harness.sse import follow
 from tests.harness.waiting import eventually
 from tidings import Resource
@@ -169,3 +171,46 @@ async def test_order_holds_with_racing_writers_and_two_replicas_at_each_end(syst
     for order in (1, 2, 3):
         steps = [p["step"] for p in payloads if p["resourceRef"]["resourceId"] == order]
         assert steps == list(range(1, 81))
+
+
+async def test_a_broker_that_stops_reading_mid_batch_does_not_hang_the_relay(system, events):
+    link = await system.proxy(system.broker.url("shop"))
+    shop = (
+        await (await system.start("shop", nats_url=link.url, batch_size=2000)).connected()
+    ).runtime
+    link.stall()
+    await emit(shop, *(OrderChanged(step=step, note="x" * 7500) for step in range(2000)))
+    await eventually(lambda: not shop.broker.connected)
+    link.restore()
+    await assert_stream_is(system, events, shop, range(2000))
+
+
+async def test_a_replica_that_shuts_down_stores_what_it_had_pulled(system, events):
+    shop = (await (await system.start("shop", repair_seconds=600)).connected()).runtime
+    store, jetstream = await system.database("events"), (await system.nats()).jetstream()
+
+    async def pulled(count):
+        return (await jetstream.consumer_info(EVENTS_STREAM, "events")).num_ack_pending == count
+
+    async with store.acquire() as blocker, blocker.transaction():
+        await blocker.execute("lock table stream")
+        await emit_steps(shop, [0])
+        await eventually(lambda: store.fetchval("select count(*) from pg_locks where not granted"))
+        await emit_steps(shop, [1, 2])
+        await eventually(lambda: pulled(3))
+        next(loop for loop in events.runtime.loops if loop.name == "inbox").stop()
+    await events.stop()
+    assert await store.fetchval("select count(*) from event") == 3
+
+
+async def test_a_write_that_times_out_behind_a_lock_leaves_no_session_behind(system):
+    shop, database = (
+        await system.open("shop", database_timeout_seconds=0.2),
+        await system.database("shop"),
+    )
+    async with database.acquire() as blocker, blocker.transaction():
+        await blocker.execute("lock table tidings_outbox")
+        with pytest.raises(TimeoutError):
+            await emit_steps(shop, [0])
+        waiting = "select count(*) = 0 from pg_locks where not granted"
+        await eventually(lambda: database.fetchval(waiting))

@@ -33,6 +33,11 @@ class Proxy:
     def go_silent(self):
         self.passes_requests = self.passes_answers = False
 
+    def stall(self):
+        """Stops reading from the open connections, so that their senders' buffers fill."""
+        for writer in self._writers:
+            writer.transport.pause_reading()
+
     def restore(self):
         self.refusing = False
         self.passes_requests = self.passes_answers = True

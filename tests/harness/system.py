@@ -97,7 +97,7 @@ class Replica:
 
 class System:
     def __init__(self, servers, postgres, directory):
-        users = ["admin", "shop", *installed_services()]
+        users = ["admin", "shop", "audit", *installed_services()]
         self.broker = servers.nats(directory / "nats", dict.fromkeys(users, PASSWORD))
         self.postgres = postgres
         self.directory = directory
@@ -174,7 +174,7 @@ class System:
         replica.url = await replica.exits.enter_async_context(serving(replica.runtime))
         return replica
 
-    async def spawn(self, service, *, target=None, **settings):
+    async def spawn(self, service, *, target=None, ready=True, **settings):
         """A replica in a process of its own, through `tidings serve`."""
         replica = self._replica()
         port = settings.pop("port", None) or free_port()
@@ -195,7 +195,8 @@ class System:
             with suppress(httpx.TransportError):
                 return (await client.get("/healthz")).is_success
 
-        await eventually(answers)
+        if ready:
+            await eventually(answers)
         return replica
 
     async def nats(self, user="admin", **options):

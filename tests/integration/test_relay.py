@@ -253,8 +253,9 @@ async def test_a_rejected_row_is_a_dead_letter_and_holds_nothing_back(system, ev
     ]
 
 
-async def test_a_nul_in_an_id_fails_no_write_and_becomes_a_dead_letter(system, shop):
-    await emit(shop, OrderChanged(), about=Resource("order", "a\0b"))
+@pytest.mark.parametrize("text", ["a\0b", "\ud83d"])
+async def test_an_id_that_is_no_text_fails_no_write_and_becomes_a_dead_letter(system, shop, text):
+    await emit(shop, OrderChanged(), about=Resource("order", text))
     await system.drained("shop")
     assert await rows(shop, "state::text, reason") == [("dead_letter", "malformed")]
 

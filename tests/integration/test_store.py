@@ -1,12 +1,14 @@
 """The events service's way in, fed over NATS."""
 
 import asyncio
+from contextlib import closing
 
 import msgspec
 import pytest
 
 from tests.harness.shop import OrderChanged, StockCounted
 from tests.harness.sse import follow
+from tests.harness.system import PASSWORD
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire, envelope, with_payload
 from tidings import Fact, Owner
@@ -167,3 +169,20 @@ async def test_replicas_storing_the_same_events_at_once_leave_no_gap_and_no_doub
         "select array_agg(position order by position) from event group by stream"
     )
     assert [row[0] for row in sequences] == [list(range(1, 41))] * 7
+
+
+async def test_an_early_copy_goes_when_its_event_is_stored_without_its_predecessor(wire, store):
+    event = envelope()
+    assert await wire.send(event, after=str(new_id())) == "early"
+    assert await wire.send(event) == "accepted"
+    assert await store.fetchval("select count(*) from waiting_event") == 0
+
+
+async def test_bytes_that_no_client_library_would_send_are_recorded_too(system, wire, store):
+    login = msgspec.json.encode({"user": "shop", "pass": PASSWORD, "headers": True})
+    _, writer = await asyncio.open_connection("127.0.0.1", system.broker.port)
+    with closing(writer):
+        writer.write(b"CONNECT %b\r\nPUB tidings.events.shop.caf\xe9 2\r\n{}\r\n" % login)
+        writer.write(b"HPUB tidings.events.shop.a 4 6\r\nNATS{}\r\n")
+        await eventually(lambda: store.fetchval("select count(*) = 2 from refusal"))
+    assert await wire.send(envelope()) == "accepted"

@@ -24,6 +24,7 @@ def test_a_credential_is_recognised_and_redacted_inside_other_text(secret):
     text = f"failed with\n{secret} at noon"
     assert looks_like_credential(text)
     assert FILLER[:8].lower() not in redact(text).lower()
+    assert looks_like_credential(f"令牌是{secret}")
     assert redact(text).startswith("failed with\n")
 
 

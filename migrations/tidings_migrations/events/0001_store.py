@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    upgrade_library(1)
+    upgrade_library(to=2)
     run_sql("""
         create table catalog (
             source text not null,
@@ -56,6 +56,19 @@ def upgrade() -> None:
             payload text
         );
         create unique index event_position on event (stream, position) where position is not null;
+        create index event_shown on event (visible_at) where position is not null;
+        create index event_scheduled on event (visible_at, id)
+            where position is null and audience <> 'internal';
+        create index event_internal on event (visible_at)
+            where position is null and audience = 'internal';
+
+        create table subscription (
+            service text not null,
+            subscriber text not null,
+            pattern text not null,
+            active boolean not null default true,
+            primary key (service, subscriber, pattern)
+        );
 
         -- Judged events whose predecessor is not stored yet. Their senders still hold them.
         create table waiting_event (
@@ -85,5 +98,5 @@ def upgrade() -> None:
 
 
 def downgrade() -> None:
-    run_sql("drop table refusal, waiting_event, event, stream, catalog;")
-    downgrade_library(1)
+    run_sql("drop table refusal, waiting_event, subscription, event, stream, catalog;")
+    downgrade_library(to=0)

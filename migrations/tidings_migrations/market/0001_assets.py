@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    upgrade_library(1)
+    upgrade_library(to=2)
     run_sql("""
         create table asset (
             id bigint generated always as identity (start with 1001) primary key,
@@ -75,4 +75,4 @@ def upgrade() -> None:
 
 def downgrade() -> None:
     run_sql("drop table source_status, governance_action, governance_preview, install, asset;")
-    downgrade_library(1)
+    downgrade_library(to=0)

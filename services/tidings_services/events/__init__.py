@@ -6,7 +6,10 @@ from tidings.inbox.inbox import Inbox
 from tidings.streams import routes as streams
 from tidings_services.events.ingest.catalogs import Catalogs
 from tidings_services.events.ingest.intake import Intake, IntakeSettings
+from tidings_services.events.ingest.revealer import Revealer
 from tidings_services.events.ingest.store import Store
+from tidings_services.events.ingest.subscriptions import SUBSCRIPTIONS_SIGNAL
+from tidings_services.events.retention import RETENTION
 from tidings_services.events.stream.history import StoredEvents
 from tidings_services.events.stream.routes import follow_events
 from tidings_services.events.topology import Topology, TopologySettings
@@ -14,8 +17,10 @@ from tidings_services.events.topology import Topology, TopologySettings
 
 def _set_up(runtime: Runtime) -> None:
     database = runtime.queue_database
-    topology = runtime.provide(Topology(runtime.broker, runtime.configure(TopologySettings)))
-    catalogs = runtime.provide(Catalogs(database))
+    topology = runtime.provide(
+        Topology(runtime.broker, database, runtime.configure(TopologySettings))
+    )
+    catalogs = runtime.provide(Catalogs(database, runtime.signals))
     store = Store(database, runtime.signals)
     intake = runtime.provide(Intake(database, catalogs, store, runtime.configure(IntakeSettings)))
     inbox = Inbox(
@@ -25,13 +30,15 @@ def _set_up(runtime: Runtime) -> None:
         batch_size=runtime.settings.batch_size,
     )
     topology.on_change(inbox.puller.forget_request)
-    runtime.loops += [topology.loop, inbox.loop]
+    runtime.signals.listen(SUBSCRIPTIONS_SIGNAL, topology.loop.wake)
+    runtime.loops += [topology.loop, inbox.loop, Revealer(database, runtime.signals).loop]
     streams.set_up_streams(runtime, StoredEvents(database))
 
 
 service = Service(
     subjects.STORE,
     migrations="tidings_migrations.events",
+    periodic=[RETENTION],
     routes=[follow_events, streams.router],
     setup=_set_up,
 )

@@ -13,8 +13,10 @@ from nats.js.errors import NotFoundError
 from tidings import Loop, Settings
 from tidings.broker import subjects
 from tidings.broker.connection import Broker
+from tidings.database.pool import Database
 from tidings.errors import Unavailable
 from tidings.runtime.settings import Seconds
+from tidings_services.events.ingest.subscriptions import subscribing_services
 
 log = structlog.get_logger()
 
@@ -36,7 +38,8 @@ class TopologySettings(Settings, frozen=True):
 
 
 class Topology:
-    def __init__(self, broker: Broker, settings: TopologySettings) -> None:
+    def __init__(self, broker: Broker, database: Database, settings: TopologySettings) -> None:
+        self._database = database
         self._broker = broker
         self._settings = settings
         self._configured = False
@@ -56,6 +59,9 @@ class Topology:
                 await self._keep_stream(jetstream, name)
             self._configured = True
             await self._keep_consumer(jetstream, subjects.EVENTS_STREAM, subjects.STORE)
+            for service in await subscribing_services(self._database):
+                subject = subjects.event(">", service)
+                await self._keep_consumer(jetstream, subjects.DELIVERIES_STREAM, service, subject)
         except nats.errors.Error as error:
             raise Unavailable(f"JetStream: {error}") from error
 

@@ -8,7 +8,6 @@ import asyncio
 import itertools
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
@@ -23,6 +22,27 @@ log = structlog.get_logger()
 
 _CONNECT_SECONDS = 3
 _PING_SECONDS = 3  # A silent link is given up at the third ping.
+
+
+class _TolerantClient(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        """nats-py first sends all that is buffered, however long the server has stopped reading."""
+        try:
+            async with asyncio.timeout(1):
+                await super()._close(status, do_cbs)
+        except (OSError, RuntimeError):
+            if writer := getattr(self._transport, "_io_writer", None):
+                writer.transport.abort()
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
+    ) -> None:
+        """In nats-py, a subject that is not UTF-8 or a cut-off header ends the read loop."""
+        if not (subject.isascii() and reply.isascii()):
+            subject, reply = (text.decode(errors="replace").encode() for text in (subject, reply))
+        if headers and len(headers) < len(b"NATS/1.0\r\n\r\n"):
+            headers = b""
+        await super()._process_msg(sid, subject, reply, data, headers)
 
 
 class Broker:
@@ -58,7 +78,7 @@ class Broker:
         await self.close()
         url = urlsplit(next(self._urls))
         address = url.netloc.rpartition("@")[2]
-        client = Client()
+        client = _TolerantClient()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await client.connect(
@@ -67,6 +87,9 @@ class Broker:
                     password=unquote(url.password or "") or None,
                     name=f"tidings-{self.service}",
                     inbox_prefix=subjects.reply_prefix(self.service),
+                    # With a limit, `publish` waits for a flush and swallows our timeout. Batches
+                    # and the pings bound the buffer instead.
+                    pending_size=0,
                     allow_reconnect=False,
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
@@ -78,7 +101,7 @@ class Broker:
                 for subscribe in self._on_connect:
                     await subscribe(client)
         except (OSError, nats.errors.Error) as error:
-            await _close(client)
+            await client.close()
             cause = self._last_error if isinstance(error, nats.errors.NoServersError) else error
             raise Unavailable(f"NATS at {address}: {str(cause) or 'no answer'}") from error
         self._client = client
@@ -89,7 +112,7 @@ class Broker:
     async def close(self) -> None:
         client, self._client = self._client, None
         if client:
-            await _close(client)
+            await client.close()
 
     async def _note_error(self, error: Exception) -> None:
         # A permission denial is reported nowhere else: the publisher only times out.
@@ -99,9 +122,3 @@ class Broker:
 
     async def _closed(self) -> None:
         self.loop.wake()
-
-
-async def _close(client: Client) -> None:
-    with suppress(OSError, RuntimeError, nats.errors.Error):
-        async with asyncio.timeout(1):
-            await client.close()

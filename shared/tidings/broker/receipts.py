@@ -24,12 +24,17 @@ class Receipt(msgspec.Struct, omit_defaults=True, gc=False):
     reason: str | None = None
 
 
+class CatalogReceipt(msgspec.Struct, omit_defaults=True):
+    hash: str
+    unmatched: list[str] = []
+    """Its patterns that match no event that the store knows."""
+
+
 class Receipts(msgspec.Struct, omit_defaults=True):
     """The body of one message on a receipts subject."""
 
     events: list[Receipt] = []
-    catalogs: list[str] = []
-    """Hashes of the catalogs that the receiver now holds."""
+    catalogs: list[CatalogReceipt] = []
 
 
 def message_id(event_id: UUID, attempt: int, receiver: str) -> str:

@@ -19,6 +19,7 @@ RECEIPTS = "tidings.receipts."
 MESSAGE_ID_HEADER = "Nats-Msg-Id"
 TRACE_HEADER = "traceparent"
 CATALOG_HEADER = "Tidings-Catalog"
+SUBSCRIBERS_HEADER = "Tidings-Subscribers"
 AFTER_HEADER = "Tidings-After"
 
 

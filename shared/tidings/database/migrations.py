@@ -27,13 +27,16 @@ def run_sql(script: str) -> None:
     )
 
 
-def upgrade_library(step: int) -> None:
-    """Applies one step of the library's tables. A history calls it for 1, 2, ... in turn."""
-    run_sql(f"{_script(step, 'up')} insert into tidings_schema values ({step});")
+def upgrade_library(*, to: int) -> None:
+    """Makes the library's tables, or brings them up to that step."""
+    for step in range(_current_step() + 1, to + 1):
+        run_sql(f"{_script(step, 'up')} insert into tidings_schema values ({step});")
 
 
-def downgrade_library(step: int) -> None:
-    run_sql(f"delete from tidings_schema where step = {step}; {_script(step, 'down')}")
+def downgrade_library(*, to: int) -> None:
+    """Step 0 is no tables at all."""
+    for step in range(_current_step(), to, -1):
+        run_sql(f"delete from tidings_schema where step = {step}; {_script(step, 'down')}")
 
 
 async def migrate(url: str, history: str, *, down_to: str | None = None) -> str | None:
@@ -76,6 +79,13 @@ def _run(connection: Connection, history: str, down_to: str | None) -> str | Non
     elif (current() or "") < latest_revision(history):  # Alembic fails on a newer database.
         command.upgrade(config, "head")
     return current()
+
+
+def _current_step() -> int:
+    query = op.get_bind().exec_driver_sql
+    if query("select to_regclass('tidings_schema') is null").scalar():
+        return 0
+    return int(query("select max(step) from tidings_schema").scalar_one())
 
 
 def _script(step: int, direction: str) -> str:

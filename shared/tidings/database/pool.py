@@ -69,6 +69,8 @@ class Database:
             server_settings={
                 "application_name": name,
                 "idle_in_transaction_session_timeout": f"{IDLE_TRANSACTION_SECONDS}s",
+                # Or a session that waits for a lock would outlive our hanging up.
+                "client_connection_check_interval": "1s",
                 **(settings or {}),
             },
         )

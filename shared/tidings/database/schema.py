@@ -36,5 +36,5 @@ async def require_schema(database: Queries, service: str, history: str) -> None:
         raise SetupError(
             f"The Tidings tables of {service} are at step {step}, and this version needs"
             f" {latest_library_step()}. Add a revision to {history} that calls"
-            f" upgrade_library({step + 1}), then run: tidings migrate {service}"
+            f" upgrade_library(to={latest_library_step()}), then run: tidings migrate {service}"
         )

@@ -8,11 +8,13 @@ import msgspec
 
 from tidings.broker.subjects import TOKEN
 from tidings.events.envelope import EventType
+from tidings.events.patterns import PATTERN
 
 EVENT_NAME = rf"^{TOKEN.pattern}(\.{TOKEN.pattern})+\Z"
 LONGEST_NAME = 200
 
 EventName = Annotated[str, msgspec.Meta(pattern=EVENT_NAME, max_length=LONGEST_NAME)]
+Pattern = Annotated[str, msgspec.Meta(pattern=PATTERN, max_length=LONGEST_NAME)]
 Token = Annotated[str, msgspec.Meta(pattern=rf"^{TOKEN.pattern}\Z")]
 
 
@@ -51,6 +53,10 @@ class DeclaredEvent(msgspec.Struct, frozen=True, rename="camel", omit_defaults=T
 class Catalog(msgspec.Struct, frozen=True, omit_defaults=True):
     source: Token
     events: dict[EventName, DeclaredEvent] = {}
+    subscriptions: dict[EventName, list[Pattern]] = {}
+    """Each subscriber's patterns. The store adds them to those that it knows."""
+    unsubscribe: list[EventName] = []
+    """Subscribers whose other patterns, from earlier versions, the store must drop."""
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self, order="sorted")

@@ -8,7 +8,7 @@ _ASSIGNED = r"""["']?\s{0,3}[=:]\s{0,3}["']?[^\s"'*]{6,}"""
 # Each pattern comes with lower-case text that all its matches contain. Looking for that text is
 # many times cheaper than running the pattern, and nearly every event has none of it.
 _PATTERNS = [
-    (clue, re.compile(pattern))
+    (clue, re.compile(pattern, re.ASCII))
     for clue, pattern in [
         ("private key", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[\s\S]*"),
         ("eyj", r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*"),

@@ -1,6 +1,6 @@
 """A source: a service's name and declared events, from which envelopes are made."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from enum import Enum
 from typing import Any
@@ -25,7 +25,15 @@ from tidings.keys import new_id
 
 
 class Source:
-    def __init__(self, name: str, events: Iterable[type[Event]], *, locale: str = "en") -> None:
+    def __init__(
+        self,
+        name: str,
+        events: Iterable[type[Event]],
+        *,
+        locale: str = "en",
+        subscriptions: Mapping[str, list[str]] = {},
+        unsubscribe: Iterable[str] = (),
+    ) -> None:
         if not TOKEN.fullmatch(name):
             raise DeclarationError(f"{name!r} is not a service name: use a-z, 0-9, _ and -")
         self.name = name
@@ -38,7 +46,7 @@ class Source:
             if declaration.name in declared:
                 raise DeclarationError(f"{declaration.name} is declared twice")
             declared[declaration.name] = declaration.declared
-        self.catalog = Catalog(name, declared)
+        self.catalog = Catalog(name, declared, dict(subscriptions), sorted(unsubscribe))
         self.catalog_hash = catalog_hash(self.catalog.encode())
 
     def envelope(

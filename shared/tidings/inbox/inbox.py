@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from tidings.broker import subjects
 from tidings.broker.connection import Broker
-from tidings.broker.receipts import Outcome, Receipt, Receipts, read_message_id
+from tidings.broker.receipts import CatalogReceipt, Outcome, Receipt, Receipts, read_message_id
 from tidings.errors import Unavailable
 from tidings.inbox.puller import Puller
 from tidings.keys import new_id
@@ -31,8 +31,8 @@ class Answer(NamedTuple):
     """Who gets the receipt, if the message says who sent it."""
     outcome: Outcome
     reason: str | None = None
-    catalog: str | None = None
-    """The hash of the catalog that the message announced."""
+    catalog: CatalogReceipt | None = None
+    """If the message announced a catalog."""
 
 
 Store = Callable[[Sequence[Incoming]], Awaitable[Sequence[Answer]]]
@@ -43,7 +43,7 @@ class Inbox:
     def __init__(self, broker: Broker, stream: str, store: Store, *, batch_size: int) -> None:
         self._broker = broker
         self._store = store
-        self.loop = Loop("inbox", self.run_once, interval=0.5)
+        self.loop = Loop("inbox", self.run_once, interval=0.5, finish=self._finish)
         self.puller = Puller(broker, stream, broker.service, batch_size, self.loop.wake)
         broker.wake_on_connect(self.loop)
 
@@ -53,6 +53,11 @@ class Inbox:
                 await self._receive(batch)
         except nats.errors.Error as error:
             raise Unavailable(f"NATS: {error}") from error
+
+    async def _finish(self) -> None:
+        """What was pulled would otherwise wait out its ack time, and hold up its successors."""
+        if batch := await self.puller.take_last():
+            await self._receive(batch)
 
     async def _receive(self, batch: list[Msg]) -> None:
         incoming = [Incoming(m.subject, m.headers or {}, m.data) for m in batch]

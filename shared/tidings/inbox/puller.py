@@ -10,11 +10,12 @@ from collections.abc import Callable
 import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
 from tidings.broker.connection import Broker
 
-_REQUEST_SECONDS = 3
-_PATIENCE_SECONDS = 1
+_REQUEST_SECONDS = 2
+_PATIENCE_SECONDS = 0.5
 _EXPIRED = "408"
 
 
@@ -28,6 +29,7 @@ class Puller:
         self._request = msgspec.json.encode({"batch": size, "expires": _REQUEST_SECONDS * 10**9})
         self._on_arrival = on_arrival
         self._reply = ""
+        self._subscription: Subscription | None = None
         self._arrived: list[Msg] = []
         self._owed = 0
         self._deadline = 0.0
@@ -42,6 +44,12 @@ class Puller:
             await self._broker.client.publish(self._subject, self._request, self._reply)
         return batch
 
+    async def take_last(self) -> list[Msg]:
+        """Ends the open request, and returns all that it brought."""
+        if self._subscription and self._broker.connected:
+            await self._subscription.drain()  # type: ignore[no-untyped-call]
+        return self._arrived
+
     def forget_request(self) -> None:
         """A request to a consumer that does not exist gets no answer, not even once it does."""
         self._owed = 0
@@ -50,7 +58,7 @@ class Puller:
     async def _subscribe(self, client: Client) -> None:
         self._reply = client.new_inbox()
         self._owed = 0
-        await client.subscribe(self._reply, cb=self._received)
+        self._subscription = await client.subscribe(self._reply, cb=self._received)
 
     async def _received(self, message: Msg) -> None:
         if message.reply:

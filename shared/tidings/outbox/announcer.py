@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 
+import structlog
+
 from tidings.broker import subjects
 from tidings.broker.connection import Broker
 from tidings.broker.publisher import Outgoing, Publisher, Sent
+from tidings.broker.receipts import CatalogReceipt
 from tidings.database.pool import Database
 from tidings.errors import Unavailable
 from tidings.events.source import Source
 from tidings.keys import new_id
 from tidings.runtime.loops import Loop
 
+log = structlog.get_logger()
+
 _REGISTER = """
 insert into tidings_catalog (hash, body) values ($1, $2)
-on conflict (hash) do update set confirmed = false, announcements = 0, announce_at = now()
+on conflict (hash) do update set confirmed = false, announcements = 0, announce_at = now(),
+    unmatched = '{}'
 """
 
 # An earlier catalog goes out only while the store lacks it. The current one is repeated every
@@ -26,9 +32,12 @@ update tidings_catalog set announcements = announcements + 1,
     announce_at = now() + make_interval(secs => 2 ^ least(announcements, 4))
 where hash = $1 and announce_at <= now()
 """
+# A subscription that matches nothing is asked about again soon: its source may just be starting.
 _CONFIRM = """
-update tidings_catalog set confirmed = true, announce_at = now() + interval '5 minutes'
-where hash = any($1)
+update tidings_catalog as catalog set confirmed = true, unmatched = $2,
+    announce_at = now() + make_interval(secs => case when $2 = '{}'::text[] then 300 else 15 end)
+from tidings_catalog as before where catalog.hash = $1 and before.hash = $1
+returning before.unmatched <> $2
 """
 _IS_CONFIRMED = "select confirmed from tidings_catalog where hash = $1"
 
@@ -60,8 +69,11 @@ class Announcer:
                 raise Unavailable(f"JetStream: {sent}")
             await self._database.execute(_ANNOUNCED, catalog)
 
-    async def confirm(self, hashes: Sequence[str]) -> None:
-        await self._database.execute(_CONFIRM, hashes)
+    async def confirm(self, receipts: Sequence[CatalogReceipt]) -> None:
+        for receipt in receipts:
+            changed = await self._database.fetchval(_CONFIRM, receipt.hash, receipt.unmatched)
+            if changed and receipt.unmatched:
+                log.warning("a subscription matches no known event", patterns=receipt.unmatched)
 
     async def is_confirmed(self) -> bool:
         return bool(await self._database.fetchval(_IS_CONFIRMED, self._source.catalog_hash))

@@ -30,7 +30,8 @@ update tidings_outbox as outbox
 set state = 'running', attempt = attempt + 1, claimed_at = now(),
     available_at = now() + make_interval(secs => $2)
 from due where (outbox.id, outbox.receiver) = (due.id, due.receiver)
-returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, body, (
+returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, body,
+    subscribers, (
     select earlier.id from tidings_outbox as earlier
     where earlier.order_key = outbox.order_key and earlier.seq < outbox.seq
         and earlier.confirmed_at is null and earlier.state <> 'dead_letter'
@@ -127,6 +128,8 @@ def _message(row: Row) -> Outgoing:
         headers[subjects.TRACE_HEADER] = row["traceparent"]
     if row["catalog"]:
         headers[subjects.CATALOG_HEADER] = row["catalog"]
+    if row["subscribers"]:
+        headers[subjects.SUBSCRIBERS_HEADER] = row["subscribers"]
     if row["after"]:
         headers[subjects.AFTER_HEADER] = str(row["after"])
     return Outgoing(subjects.event(row["name"], row["receiver"]), headers, row["body"].encode())

@@ -1,5 +1,7 @@
 """Adds rows to the outbox, inside the caller's transaction."""
 
+import json
+
 import msgspec
 
 from tidings.database.pool import Queries
@@ -23,8 +25,15 @@ async def write_event(connection: Queries, source: Source, envelope: Envelope) -
         envelope.name,
         source.catalog_hash,
         _order_key(envelope, source.catalog.events[envelope.name].audience),
-        msgspec.json.encode(envelope).decode(),
+        _body(envelope),
     )
+
+
+def _body(envelope: Envelope) -> str:
+    try:
+        return msgspec.json.encode(envelope).decode()
+    except UnicodeEncodeError:  # A lone surrogate. Escaped, it makes a dead letter and no error.
+        return json.dumps(msgspec.to_builtins(envelope))
 
 
 def _order_key(envelope: Envelope, audience: Audience) -> str | None:

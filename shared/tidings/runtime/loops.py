@@ -19,7 +19,8 @@ class Loop:
     """Runs a pass every `interval` seconds and when woken, and at once while it returns true.
 
     After a pass that left nothing to do it rests for `pause`, so that a flood of wake-ups
-    becomes batches. A pass that fails is logged and tried again with backoff.
+    becomes batches. A pass that fails is logged and tried again with backoff. `finish` runs once,
+    after the last pass.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Loop:
         *,
         interval: float,
         pause: float = 0,
+        finish: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self.name = name
         self.failure: str | None = None
@@ -36,6 +38,7 @@ class Loop:
         self._run_once = run_once
         self._interval = interval
         self._pause = pause
+        self._finish = finish
         self._woken = asyncio.Event()
         self._stopped = asyncio.Event()
 
@@ -64,6 +67,11 @@ class Loop:
             await asyncio.sleep(0 if more else self._pause)
             if not more and not self._woken.is_set():
                 await _wait(self._woken, self._interval)
+        if self._finish:
+            try:
+                await self._finish()
+            except Exception as error:
+                self._failed(error)
 
     def _failed(self, error: Exception) -> None:
         failure = str(error) or type(error).__name__

@@ -1,8 +1,11 @@
 """Finds services by name, through entry points, so that the library imports none of them."""
 
+import pkgutil
+import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
-from tidings.errors import SetupError
+from tidings.errors import DeclarationError, SetupError
 from tidings.runtime.service import Service
 
 _GROUP = "tidings.services"
@@ -13,11 +16,21 @@ def installed_services() -> list[str]:
 
 
 def load_service(name: str) -> Service:
-    if name not in installed_services():
+    """By an installed service's name, or as `module:attribute` from the working directory."""
+    if name in installed_services():
+        target = entry_points(group=_GROUP)[name].value
+    elif ":" in name:
+        target = name
+        sys.path.insert(0, str(Path.cwd()))
+    else:
         raise SetupError(
-            f"There is no service {name!r}. Installed: {', '.join(installed_services())}"
+            f"There is no service {name!r}. Installed: {', '.join(installed_services())}."
+            " Name one of your own as module:attribute."
         )
-    service = entry_points(group=_GROUP)[name].load()
-    if not isinstance(service, Service) or service.name != name:
-        raise SetupError(f"The entry point {name!r} must be a tidings.Service of that name")
+    try:
+        service = pkgutil.resolve_name(target)
+    except (ModuleNotFoundError, DeclarationError) as error:
+        raise SetupError(f"Cannot load {target}: {error}") from error
+    if not isinstance(service, Service):
+        raise SetupError(f"{target} is not a tidings.Service")
     return service

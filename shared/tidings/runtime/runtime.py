@@ -7,27 +7,33 @@ from typing import Any, TypeVar
 import structlog
 
 from tidings.broker.connection import Broker
+from tidings.broker.subjects import DELIVERIES_STREAM
 from tidings.database.pool import INDEX_PLANS_ONLY, Database
 from tidings.database.schema import require_schema
 from tidings.database.signals import Signals
 from tidings.database.unlocker import Unlocker
 from tidings.errors import SetupError, Unavailable
 from tidings.events.source import Source
+from tidings.inbox.inbox import Inbox
+from tidings.jobs.jobs import Jobs
 from tidings.outbox.announcer import Announcer
 from tidings.outbox.confirmer import Confirmer
 from tidings.outbox.relay import Relay
 from tidings.outbox.repair import Repairer
 from tidings.outbox.writing import OUTBOX_SIGNAL
+from tidings.retention import RETENTION, RetentionSettings
 from tidings.runtime.loops import Loop, running
 from tidings.runtime.service import Service
 from tidings.runtime.settings import DatabaseSettings, RuntimeSettings, S, read_settings
 from tidings.runtime.transaction import Transaction
+from tidings.subscribers.deliveries import Deliveries
+from tidings.subscribers.subscriber import subscriptions_of
 
 log = structlog.get_logger()
 
 Part = TypeVar("Part")
 
-_QUEUE_CONNECTIONS = 6
+_QUEUE_CONNECTIONS = 8
 _QUEUE_TIMEOUT_SECONDS = 15
 _LAST_PASS_SECONDS = 3
 
@@ -40,7 +46,6 @@ class Runtime:
         self._parts: dict[type, Any] = {}
         self._on_stopping: list[Callable[[], None]] = []
         self.settings = settings = self.configure(RuntimeSettings)
-        self.source = Source(service.name, service.events, locale=settings.locale)
 
         config = self.configure(DatabaseSettings)
         label = f"tidings-{service.name}"
@@ -61,23 +66,36 @@ class Runtime:
         self.signals = Signals(config.database_url, label)
         self.broker = broker = Broker(service.name, settings.nats_url)
 
+        self.loops: list[Loop] = [self.signals.loop, Unlocker(queues).loop, broker.loop]
+
+        self.configure(RetentionSettings)
+        self.jobs = jobs = Jobs(self)
+        jobs.add(*service.jobs)
+        jobs.schedule(RETENTION, *service.periodic)
+        jobs.queues.update(service.queues)
+        if service.setup:
+            service.setup(self)
+        self.loops += [jobs.waiters.loop, *jobs.working_loops()]
+
+        self.source = Source(
+            service.name,
+            service.events,
+            locale=settings.locale,
+            subscriptions=subscriptions_of(jobs.kinds.values()),
+            unsubscribe=service.unsubscribe,
+        )
         self.announcer = Announcer(queues, broker, self.source)
         self.relay = Relay(queues, broker, settings)
         self.confirmer = Confirmer(queues, broker, self.relay, self.announcer, settings)
         self.repairer = Repairer(queues, broker, self.relay, settings)
-        self.signals.listen(OUTBOX_SIGNAL, self.relay.loop.wake)
-
-        self.loops: list[Loop] = [
-            self.signals.loop,
-            Unlocker(queues).loop,
-            broker.loop,
-            self.announcer.loop,
-            self.confirmer.loop,
-        ]
+        self.loops += [self.announcer.loop, self.confirmer.loop]
         if settings.relay_enabled:
+            self.signals.listen(OUTBOX_SIGNAL, self.relay.loop.wake)
             self.loops += [self.relay.loop, self.repairer.loop]
-        if service.setup:
-            service.setup(self)
+        if self.source.catalog.subscriptions or service.unsubscribe:
+            receive = Deliveries(queues, self.signals).receive
+            inbox = Inbox(broker, DELIVERIES_STREAM, receive, batch_size=settings.batch_size)
+            self.loops.append(inbox.loop)
 
     def configure(self, group: type[S]) -> S:
         """Reads a group of settings, which `get` then finds."""
@@ -105,8 +123,11 @@ class Runtime:
         async with self.database.transaction() as connection:
             transaction = Transaction(connection, self.source)
             yield transaction
-        for topic in transaction.signals:
-            self.signals.send_to_any(topic)
+        for topic, keys in transaction.signals.items():
+            if keys:
+                self.signals.send(topic, keys)
+            else:
+                self.signals.send_to_any(topic)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -122,6 +143,7 @@ class Runtime:
             except (Unavailable, ValueError) as error:
                 raise SetupError(f"Cannot connect to TIDINGS_DATABASE_URL: {error}") from error
             await self.announcer.register()
+            await self.jobs.scheduler.register()
             yield
 
     @asynccontextmanager
@@ -133,3 +155,4 @@ class Runtime:
                 yield
             finally:
                 self.begin_shutdown()
+                await self.jobs.drain(self.settings.shutdown_seconds)

@@ -1,21 +1,25 @@
-"""A business transaction: the caller's own queries, and the events that commit with them."""
+"""A business transaction: the caller's queries, and the events and jobs that commit too."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from tidings.database.pool import Queries, Row
+from tidings.errors import DeclarationError
 from tidings.events.declarations import Event
 from tidings.events.envelope import Fact, Owner, Resource
 from tidings.events.source import Source
+from tidings.jobs import table
+from tidings.jobs.kinds import Job
 from tidings.outbox.writing import OUTBOX_SIGNAL, write_event
 
 
 class Transaction:
     def __init__(self, connection: Queries, source: Source) -> None:
         self.connection = connection
-        self.signals: set[str] = set()
-        """Whom to wake once this has committed."""
+        self.signals: dict[str, set[str]] = defaultdict(set)
         self._source = source
 
     async def execute(self, query: str, /, *args: Any) -> str:
@@ -50,5 +54,34 @@ class Transaction:
             event, owner=owner, about=about, fact=fact, revision=revision, visible_at=visible_at
         )
         await write_event(self.connection, self._source, envelope)
-        self.signals.add(OUTBOX_SIGNAL)
+        self.signal(OUTBOX_SIGNAL)
         return envelope.id
+
+    async def enqueue(
+        self,
+        job: Job,
+        *,
+        delay: float = 0,
+        at: datetime | None = None,
+        unique: bool | str = False,
+        event_id: UUID | None = None,
+    ) -> int:
+        """Adds a job to run after the commit, after `delay` seconds, or `at` a time.
+
+        If it is `unique` (by its arguments, or by the key given), a twin that has not yet
+        started is used instead. `event_id` makes the job show in that event's trace.
+        """
+        if at and at.utcoffset() is None:
+            raise DeclarationError("`at` needs a time zone")
+        self.signal(table.JOBS_SIGNAL)
+        return await table.enqueue(
+            self.connection, job, at=at, delay=delay, unique=unique, event_id=event_id
+        )
+
+    async def enqueue_many(self, jobs: Sequence[Job]) -> list[int]:
+        self.signal(table.JOBS_SIGNAL)
+        return await table.enqueue_many(self.connection, jobs)
+
+    def signal(self, topic: str, *keys: str) -> None:
+        """Once this has committed: with keys, tells every replica; without, wakes any one."""
+        self.signals[topic].update(keys)

@@ -1,24 +1,45 @@
 """The catalogs that sources have announced. Each is immutable, so any may be cached."""
 
+from tidings.broker.receipts import CatalogReceipt
 from tidings.database.pool import Database
-from tidings.events.catalog import Catalog, catalog_hash, decode_catalog
+from tidings.database.signals import Signals
+from tidings.events.catalog import Catalog, DeclaredEvent, catalog_hash, decode_catalog
+from tidings.events.patterns import matches
+from tidings_services.events.ingest.subscriptions import SUBSCRIPTIONS_SIGNAL, apply_subscriptions
 
 _KEEP = "insert into catalog (source, hash, body) values ($1, $2, $3) on conflict do nothing"
 _BY_HASH = "select body from catalog where source = $1 and hash = $2"
+_ALL = "select source, hash from catalog order by first_seen_at"
 _NEWEST = "select body from catalog where source = $1 order by first_seen_at desc limit 1"
 
 
 class Catalogs:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, signals: Signals) -> None:
+        self._signals = signals
         self._database = database
         self._known: dict[tuple[str, str], Catalog] = {}
 
-    async def keep(self, catalog: Catalog, encoded: bytes) -> str:
-        """Returns the catalog's hash, once it is committed."""
+    async def keep(self, catalog: Catalog, encoded: bytes) -> CatalogReceipt:
         key = catalog.source, catalog_hash(encoded)
-        await self._database.execute(_KEEP, *key, encoded)
+        async with self._database.transaction() as connection:
+            await connection.execute(_KEEP, *key, encoded)
+            await apply_subscriptions(connection, catalog)
         self._known[key] = catalog
-        return key[1]
+        patterns = {p for patterns in catalog.subscriptions.values() for p in patterns}
+        if not patterns:
+            return CatalogReceipt(key[1])
+        self._signals.send_to_any(SUBSCRIPTIONS_SIGNAL)
+        names = await self.declared()
+        unmatched = [p for p in sorted(patterns) if not any(matches(n, p) for n in names)]
+        return CatalogReceipt(key[1], unmatched)
+
+    async def declared(self) -> dict[str, DeclaredEvent]:
+        """Every event name that any catalog has had, with its newest declaration."""
+        events: dict[str, DeclaredEvent] = {}
+        for source, known_hash in await self._database.fetch(_ALL):
+            if catalog := await self.find(source, known_hash):
+                events |= catalog.events
+        return events
 
     async def find(self, source: str, wanted_hash: str | None) -> Catalog | None:
         """Without a hash, the source's newest catalog."""

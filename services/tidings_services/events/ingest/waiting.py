@@ -14,8 +14,11 @@ from tidings_services.events.ingest.judging import Candidate
 
 _FOLLOWING = """
 with recursive chain as (
-    select id, candidate from waiting_event
-    where after = any($1::uuid[]) and stream = any($2::uuid[])
+    select id, candidate from (
+        select * from waiting_event where after = any($1::uuid[])
+        union all select * from waiting_event where id = any($1::uuid[])
+    ) as first
+    where stream = any($2::uuid[])
     union
     select next.id, next.candidate from chain join waiting_event as next on next.after = chain.id
     where next.stream = any($2::uuid[])
@@ -35,7 +38,7 @@ _decode = msgspec.json.Decoder(Candidate).decode
 async def waiting_behind(
     connection: Queries, ids: Collection[UUID], streams: Sequence[str]
 ) -> list[Candidate]:
-    """Those that wait for these events, directly or not. Any left out come with their resend."""
+    """Kept copies of these events and of those behind them. Any left out come by resend."""
     return [_decode(row[0]) for row in await connection.fetch(_FOLLOWING, list(ids), streams)]
 
 

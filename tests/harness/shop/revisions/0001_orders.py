@@ -5,10 +5,10 @@ down_revision = None
 
 
 def upgrade():
-    upgrade_library(1)
+    upgrade_library(to=2)
     run_sql("create table effect (id serial primary key, note text);")
 
 
 def downgrade():
     run_sql("drop table effect;")
-    downgrade_library(1)
+    downgrade_library(to=0)

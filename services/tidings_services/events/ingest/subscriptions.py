@@ -1,0 +1,61 @@
+"""Which services want which events, and the outbox rows that hand those events on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from tidings import Envelope
+from tidings.database.pool import Queries
+from tidings.events.catalog import Catalog
+from tidings.events.patterns import matches
+
+SUBSCRIPTIONS_SIGNAL = "subscriptions"
+
+# Added to, never replaced: the old version of a rolling deploy must not end a new subscription.
+_END = "update subscription set active = false where service = $1 and subscriber = any($2::text[])"
+_ADD = """
+insert into subscription (service, subscriber, pattern)
+select $1, * from unnest($2::text[], $3::text[])
+on conflict (service, subscriber, pattern) do update set active = true
+"""
+_ACTIVE = "select service, subscriber, pattern from subscription where active"
+_SERVICES = "select distinct service from subscription"
+
+_HAND_ON = """
+insert into tidings_outbox (id, receiver, name, subscribers, body)
+select * from unnest($1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[])
+on conflict do nothing
+"""
+
+
+async def apply_subscriptions(connection: Queries, catalog: Catalog) -> None:
+    if catalog.unsubscribe:
+        await connection.execute(_END, catalog.source, catalog.unsubscribe)
+    pairs = {(name, p) for name, patterns in catalog.subscriptions.items() for p in patterns}
+    if pairs:
+        await connection.execute(_ADD, catalog.source, *zip(*sorted(pairs), strict=True))
+
+
+async def subscribing_services(database: Queries) -> list[str]:
+    """Those that have unsubscribed too, since deliveries to them may still be unconfirmed."""
+    return [row[0] for row in await database.fetch(_SERVICES)]
+
+
+async def hand_on(connection: Queries, envelopes: Sequence[Envelope]) -> bool:
+    """Adds one outbox row per event and subscribing service. Returns whether there was any."""
+    subscriptions = await connection.fetch(_ACTIVE)
+    wanted: dict[str, dict[str, set[str]]] = {}
+    for name in {envelope.name for envelope in envelopes}:
+        wanted[name] = defaultdict(set)
+        for service, subscriber, pattern in subscriptions:
+            if matches(name, pattern):
+                wanted[name][service].add(subscriber)
+    rows = [
+        (e.id, service, e.name, ",".join(sorted(subscribers)), msgspec.json.encode(e).decode())
+        for e in envelopes
+        for service, subscribers in wanted[e.name].items()
+    ]
+    if rows:
+        await connection.execute(_HAND_ON, *zip(*rows, strict=True))
+    return bool(rows)

@@ -1,0 +1,65 @@
+"""What a running job is given: its number, and transactions that a stale worker cannot commit."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from tidings.jobs import results, table
+from tidings.jobs.outcomes import StaleAttempt
+from tidings.jobs.waiters import FINISHED_SIGNAL
+from tidings.runtime.transaction import Transaction
+
+if TYPE_CHECKING:
+    from tidings.runtime.runtime import Runtime
+
+
+class Attempt:
+    __slots__ = ("claimed", "completing", "runtime", "task")
+
+    def __init__(self, runtime: "Runtime", claimed: table.Claimed) -> None:
+        self.runtime = runtime
+        self.claimed = claimed
+        self.task: asyncio.Task[None] | None = None
+        self.completing = False
+        """The handler has written the completion itself, so the job is no longer running."""
+
+    @property
+    def job_id(self) -> int:
+        return self.claimed.id
+
+    @property
+    def number(self) -> int:
+        """1 for the first claim. It rises with every claim, after a snooze too."""
+        return self.claimed.attempt
+
+    @property
+    def failures(self) -> int:
+        """How many attempts have failed so far."""
+        return self.claimed.failures
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        """Commits only if the job is still this attempt's. The job goes on running."""
+        async with self._held() as tx:
+            yield tx
+            if not await table.renew(tx, [self.claimed], self.runtime.jobs.lease):
+                raise StaleAttempt
+
+    @asynccontextmanager
+    async def completion(self) -> AsyncIterator[Transaction]:
+        """Commits together with the job's completion, and so at most once per job."""
+        async with self._held() as tx:
+            yield tx
+            self.completing = True
+            if not await table.record(tx, [results.succeeded(self.claimed)]):
+                raise StaleAttempt
+            tx.signal(FINISHED_SIGNAL, str(self.job_id))
+
+    @asynccontextmanager
+    async def _held(self) -> AsyncIterator[Transaction]:
+        # The job's row comes first, as in a cancel, so the two cannot deadlock over other rows.
+        async with self.runtime.transaction() as tx:
+            if not await table.hold(tx, self.claimed):
+                raise StaleAttempt
+            yield tx

@@ -1,0 +1,68 @@
+"""How an attempt can end, and the states that a job goes through."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class JobState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    RETRYABLE = "retryable"
+    COMPLETED = "completed"
+    DISCARDED = "discarded"
+    CANCELLED = "cancelled"
+
+
+FINISHED = (JobState.COMPLETED, JobState.DISCARDED, JobState.CANCELLED)
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    SNOOZED = "snoozed"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    DISCARDED = "discarded"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+    """Its worker died, or froze past the lease."""
+    HANDED_BACK = "handed_back"
+    """Its worker shut down, or could not reach the database. Like a snooze, it uses no attempt."""
+
+
+FAILURES = (Outcome.FAILED, Outcome.TIMED_OUT, Outcome.LOST)
+
+
+class Snooze(Exception):
+    """Raise it to run again later, without using up an attempt."""
+
+    def __init__(self, seconds: float, reason: str = "") -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
+class Retry(Exception):
+    """Raise it to fail with a reason of your own, and to wait at least `after` seconds."""
+
+    def __init__(self, reason: str, *, after: float = 0) -> None:
+        super().__init__(reason)
+        self.after = after
+
+
+class Discard(Exception):
+    """Raise it when trying again cannot help."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+
+
+class StaleAttempt(BaseException):
+    """The job was cancelled or taken over. Like a cancellation, it is not for handlers to catch."""
+
+
+class Ending(NamedTuple):
+    """What a finaliser is told."""
+
+    outcome: Outcome
+    """Of the last attempt: `cancelled`, `discarded`, `failed`, `timed_out` or `lost`."""
+    reason: str
+    """What `Discard` or `Retry` said, or the error."""

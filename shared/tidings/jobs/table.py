@@ -1,0 +1,182 @@
+"""Every change to a job's row, each as one statement."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+
+from tidings.database.pool import Queries
+from tidings.jobs.kinds import Job, policy_of
+from tidings.jobs.outcomes import FAILURES, JobState, Outcome
+from tidings.keys import digest
+
+JOBS_SIGNAL = "jobs"
+
+# Updating the waiting twin locks it until the caller commits. Were it left alone, it could run
+# before the caller's change is visible, and that change would be swallowed.
+_ENQUEUE = """
+insert into tidings_job as job (kind, args, run_at, unique_key, event_id)
+values ($1, $2, coalesce($3, now()) + make_interval(secs => $4), $5, $6)
+on conflict (kind, unique_key) where unique_key is not null and state = 'pending' and attempt = 0
+do update set run_at = least(job.run_at, excluded.run_at)
+returning id
+"""
+
+_ENQUEUE_MANY = """
+insert into tidings_job (kind, args, event_id)
+select * from unnest($1::text[], $2::text[], $3::uuid[]) returning id
+"""
+
+_CLAIMED = "job.id, job.kind, job.attempt, job.failures, job.args, job.traceparent"
+
+# By kind, so that jobs that this version does not know cost nothing while they wait.
+_CLAIM = f"""
+with due as materialized (
+    select next.id from unnest($1::text[]) as known (kind), lateral (
+        select id, run_at from tidings_job
+        where kind = known.kind and suspect = $2 and state in ('pending', 'retryable')
+            and run_at <= now()
+        order by run_at, id limit $3 for update skip locked
+    ) as next
+    order by next.run_at, next.id limit $3
+)
+update tidings_job as job
+set state = 'running', attempt = attempt + 1, started_at = now(),
+    run_at = now() + make_interval(secs => $4)
+from due where job.id = due.id returning {_CLAIMED}
+"""
+
+_TAKE_EXPIRED = f"""
+with expired as materialized (
+    select id from tidings_job
+    where state = 'running' and kind = any($1::text[]) and run_at < now()
+        and id <> all($2::bigint[])
+    limit $3 for update skip locked
+)
+update tidings_job as job set run_at = now() + make_interval(secs => $4)
+from expired where job.id = expired.id returning {_CLAIMED}
+"""
+
+# Compared as text, so that the planner cannot take the small index of running jobs for a better
+# way in than the primary key, and then read all of it for each row.
+_IS_RUNNING = "job.state::text = 'running'"
+
+_RENEW = f"""
+update tidings_job as job set run_at = clock_timestamp() + make_interval(secs => $3)
+from unnest($1::bigint[], $2::integer[]) as held (id, attempt)
+where job.id = held.id and job.attempt = held.attempt and {_IS_RUNNING}
+returning job.id, job.attempt
+"""
+
+# A key share lock keeps the rescuer and a cancel waiting, but not the renewal of the lease.
+_HOLD = f"""
+select true from tidings_job as job where id = $1 and attempt = $2 and {_IS_RUNNING} for key share
+"""
+_LOCK_UNFINISHED = f"""
+select {_CLAIMED} from tidings_job as job where id = $1 and finished_at is null for update
+"""
+
+_RECORD = f"""
+update tidings_job as job
+set state = result.state::tidings_job_state,
+    failures = failures + result.failed::integer,
+    suspect = result.outcome = 'lost' and coalesce(attempts -> -1 ->> 'outcome' = 'lost', false),
+    run_at = now() + make_interval(secs => result.delay),
+    finished_at = case when result.state not in ('pending', 'retryable') then clock_timestamp() end,
+    attempts = case when jsonb_array_length(attempts) < 100 then attempts else attempts - 0 end
+        || jsonb_build_object(
+            'attempt', job.attempt, 'outcome', result.outcome, 'error', result.error,
+            'started_at', case when {_IS_RUNNING} then started_at end,
+            'finished_at', clock_timestamp()
+        )
+from unnest(
+    $1::bigint[], $2::integer[], $3::text[], $4::text[], $5::float8[], $6::text[], $7::boolean[]
+) as result (id, attempt, state, outcome, delay, error, failed)
+where job.id = result.id and job.attempt = result.attempt
+    and ({_IS_RUNNING} or result.outcome = 'cancelled')
+returning job.id
+"""
+
+_UNFINISHED = "select id from tidings_job where id = any($1::bigint[]) and finished_at is null"
+
+
+class Claimed(NamedTuple):
+    id: int
+    kind: str
+    attempt: int
+    failures: int
+    args: str
+    traceparent: str | None
+
+
+class Result(NamedTuple):
+    id: int
+    attempt: int
+    state: JobState
+    outcome: Outcome
+    delay: float = 0
+    error: str | None = None
+
+
+async def enqueue(
+    connection: Queries,
+    job: Job,
+    *,
+    at: datetime | None,
+    delay: float,
+    unique: bool | str,
+    event_id: UUID | None,
+) -> int:
+    args = msgspec.json.encode(job).decode()
+    key = None if unique is False else digest(args if unique is True else unique)
+    kind = policy_of(type(job)).name
+    job_id: int = await connection.fetchval(_ENQUEUE, kind, args, at, delay, key, event_id)
+    return job_id
+
+
+async def enqueue_many(
+    connection: Queries, jobs: Sequence[Job], event_ids: Sequence[UUID] = ()
+) -> list[int]:
+    kinds = [policy_of(type(job)).name for job in jobs]
+    args = [msgspec.json.encode(job).decode() for job in jobs]
+    return [row[0] for row in await connection.fetch(_ENQUEUE_MANY, kinds, args, event_ids)]
+
+
+async def claim(
+    database: Queries, kinds: Collection[str], limit: int, lease: float, *, suspects: bool
+) -> list[Claimed]:
+    return [Claimed(*row) for row in await database.fetch(_CLAIM, [*kinds], suspects, limit, lease)]
+
+
+async def take_expired(
+    database: Queries, kinds: Collection[str], alive: Collection[int], limit: int, lease: float
+) -> list[Claimed]:
+    rows = await database.fetch(_TAKE_EXPIRED, [*kinds], [*alive], limit, lease)
+    return [Claimed(*row) for row in rows]
+
+
+async def renew(database: Queries, held: Collection[Claimed], lease: float) -> set[tuple[int, ...]]:
+    """Returns the id and attempt of those that are still the caller's."""
+    pairs = sorted((job.id, job.attempt) for job in held)
+    return {tuple(row) for row in await database.fetch(_RENEW, *zip(*pairs, strict=True), lease)}
+
+
+async def hold(connection: Queries, job: Claimed) -> bool:
+    return bool(await connection.fetchval(_HOLD, job.id, job.attempt))
+
+
+async def lock_unfinished(connection: Queries, job_id: int) -> Claimed | None:
+    row = await connection.fetchrow(_LOCK_UNFINISHED, job_id)
+    return Claimed(*row) if row else None
+
+
+async def record(connection: Queries, results: Collection[Result]) -> list[int]:
+    """Returns the ids of the jobs that it changed: those whose attempt is still the current one."""
+    rows = [(*result, result.outcome in FAILURES) for result in sorted(results)]
+    return [row[0] for row in await connection.fetch(_RECORD, *zip(*rows, strict=True))]
+
+
+async def unfinished(database: Queries, ids: Collection[int]) -> set[int]:
+    return {row[0] for row in await database.fetch(_UNFINISHED, [*ids])}

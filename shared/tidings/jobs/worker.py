@@ -1,0 +1,119 @@
+"""A worker: claims the jobs of one queue, and runs as many at a time as the queue allows."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import msgspec
+import structlog
+
+from tidings.jobs import results, table
+from tidings.jobs.attempt import Attempt
+from tidings.jobs.kinds import Job, policy_of
+from tidings.jobs.outcomes import FAILURES, Discard, JobState, Retry, StaleAttempt
+from tidings.jobs.recorder import Recorder
+from tidings.jobs.table import Result
+from tidings.runtime.loops import Loop
+
+if TYPE_CHECKING:
+    from tidings.runtime.runtime import Runtime
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 1
+
+
+class Worker:
+    def __init__(
+        self,
+        runtime: "Runtime",
+        recorder: Recorder,
+        queue: str,
+        kinds: Mapping[str, type[Job]],
+        concurrency: int,
+        *,
+        suspects: bool = False,
+    ) -> None:
+        self._runtime = runtime
+        self._recorder = recorder
+        self._kinds = kinds
+        self._concurrency = concurrency
+        self._suspects = suspects
+        self._backlog = False
+        self._claiming = asyncio.Lock()
+        self.running: set[Attempt] = set()
+        self.loop = Loop(f"worker:{queue}", self.run_once, interval=_POLL_SECONDS)
+
+    async def run_once(self) -> None:
+        room = self._concurrency - len(self.running)
+        if room <= 0:
+            self._backlog = True
+            return
+        runtime = self._runtime
+        async with self._claiming:
+            claimed = await table.claim(
+                runtime.queue_database,
+                self._kinds,
+                room,
+                runtime.jobs.lease,
+                suspects=self._suspects,
+            )
+            self._backlog = len(claimed) == room
+            for job in claimed:
+                attempt = Attempt(runtime, job)
+                self.running.add(attempt)
+                attempt.task = asyncio.create_task(self._run(attempt))
+        if self._backlog and claimed:
+            await asyncio.sleep(0)  # So that the next claim can count on the slots of quick jobs.
+            self.loop.wake()
+
+    async def drain(self, seconds: float) -> None:
+        """Waits for the running jobs, then interrupts the rest, which hand themselves back."""
+        self.loop.stop()
+        async with self._claiming:
+            tasks = [attempt.task for attempt in self.running if attempt.task]
+        if tasks:
+            _, late = await asyncio.wait(tasks, timeout=seconds)
+            if late:
+                log.warning("handing jobs back at shutdown", loop=self.loop.name, count=len(late))
+                for task in late:
+                    task.cancel()
+                await asyncio.wait(late, timeout=1)
+
+    async def _run(self, attempt: Attempt) -> None:
+        try:
+            if result := await self._result_of(attempt):
+                self._recorder.add(attempt.claimed, result)
+        finally:
+            self.running.discard(attempt)
+            if self._backlog:
+                self.loop.wake()
+
+    async def _result_of(self, attempt: Attempt) -> Result | None:
+        """Writing a result is fenced, so one for a job that is no longer ours changes nothing."""
+        job = attempt.claimed
+        kind = self._kinds[job.kind]
+        policy = policy_of(kind)
+        limit = asyncio.timeout(policy.timeout)
+        try:
+            async with limit:
+                await msgspec.json.decode(job.args, type=kind).run(attempt)
+        except StaleAttempt:
+            return None
+        except asyncio.CancelledError as error:
+            if attempt.task and attempt.task.cancelling():
+                return results.handed_back(job)
+            result = results.raised(job, policy, error)  # Leaked by something that it awaited.
+        except Exception as error:
+            result = (
+                results.timed_out(job, policy)
+                if limit.expired()
+                else results.raised(job, policy, error)
+            )
+            if result.outcome in FAILURES and not isinstance(error, Retry | Discard):
+                log.warning("job raised", job_id=job.id, kind=job.kind, exc_info=error)
+        else:
+            return results.succeeded(job)
+        if result.state is JobState.DISCARDED:
+            log.error("job discarded", job_id=job.id, kind=job.kind, error=result.error)
+        return result

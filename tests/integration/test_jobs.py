@@ -1,0 +1,286 @@
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.harness import shop
+from tests.harness.jobs import AT_ONCE, Scripted, enqueue, job_in, note, noted, notes, service
+from tests.harness.waiting import eventually
+from tidings import Backoff, DeclarationError, Job, Runtime
+from tidings.jobs import table
+from tidings.jobs.attempt import Attempt
+from tidings.jobs.outcomes import StaleAttempt
+
+
+@pytest.fixture
+async def runtime(system):
+    return (await system.start(service)).runtime
+
+
+@pytest.fixture
+async def database(system):
+    return await system.database(service)
+
+
+async def run(runtime, state, *script):
+    return await job_in(runtime.database, await enqueue(runtime, Scripted(script=script)), state)
+
+
+async def outbox_size(database):
+    return await database.fetchval("select count(*) from tidings_outbox")
+
+
+async def test_a_job_exists_only_if_its_transaction_commits(runtime, database):
+    with pytest.raises(ZeroDivisionError):  # noqa: PT012
+        async with runtime.transaction() as tx:
+            await tx.enqueue(Scripted(script=["ok"], label="rolled back "))
+            _ = 1 / 0
+    job = await run(runtime, "completed", "ok")
+    assert job["outcomes"] == ["succeeded"]
+    assert await notes(database) == ["done 1"]
+
+
+async def test_a_failed_completion_commits_neither_writes_nor_events(runtime, database):
+    job = await run(runtime, "completed", "fail-inside", "ok")
+    assert job["outcomes"] == ["failed", "succeeded"]
+    assert (await notes(database), await outbox_size(database)) == (["done 2"], 1)
+
+
+async def test_snoozes_use_no_attempt(runtime):
+    job = await run(runtime, "completed", *["snooze"] * 5, "ok")
+    assert (job["attempt"], job["failures"]) == (6, 0)
+
+
+async def test_a_discard_is_final_and_commits_with_the_finaliser(runtime, database):
+    job = await run(runtime, "discarded", "discard", "ok")
+    assert (job["errors"], await notes(database)) == (["hopeless"], ["ended discarded"])
+
+
+async def test_failures_are_kept_scrubbed_until_the_attempts_run_out(runtime, database):
+    job = await run(runtime, "discarded", "fail one", "fail a\0b", "fail key sk-" + "a1" * 16)
+    assert job["errors"] == ["ValueError: one", "ValueError: ab", "ValueError: key [redacted]"]
+    assert await notes(database) == ["ended failed"]
+
+
+async def test_a_retry_waits_as_long_as_the_handler_asks(runtime):
+    job = await run(runtime, "retryable", "retry 600")
+    assert (job["failures"], round(job["wait"] / timedelta(minutes=1))) == (1, 10)
+
+
+def test_backoff_grows_with_jitter_up_to_its_limit():
+    backoff = Backoff(first=10, factor=2, longest=100)
+    for failures, middle in [(1, 10), (2, 20), (3, 40), (5, 100), (5000, 100)]:
+        delays = {backoff.delay(failures) for _ in range(50)}
+        assert len(delays) > 1
+        assert 0.8 * middle <= min(delays) <= max(delays) <= 1.2 * middle
+
+
+async def test_an_attempt_that_overruns_is_stopped_and_counts(system, database):
+    class Slow(Scripted, name="shop.slow", attempts=2, timeout=0.05, backoff=AT_ONCE):
+        pass
+
+    runtime = (await system.start(replace(service, jobs=[Slow]))).runtime
+    job = await job_in(database, await enqueue(runtime, Slow(script=["sleep 600"])), "discarded")
+    assert (job["outcomes"], await notes(database)) == (["timed_out"] * 2, ["ended timed_out"])
+
+
+async def test_a_job_for_later_waits_for_its_time(runtime, database):
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    later = await enqueue(runtime, Scripted(script=["ok"]), at=tomorrow)
+    soon = await job_in(
+        database, await enqueue(runtime, Scripted(script=["ok"]), delay=0.3), "completed"
+    )
+    assert soon["started_at"] - soon["created_at"] >= timedelta(seconds=0.3)
+    assert (await job_in(database, later, "pending"))["run_at"] == tomorrow
+
+
+async def test_unique_jobs_merge_while_waiting_but_not_once_one_has_started(runtime, database):
+    job = Scripted(script=["wait go"])
+    first = await enqueue(runtime, job, unique=True, delay=600)
+    assert await enqueue(runtime, job, unique="another key", delay=600) != first
+    assert await enqueue(runtime, job, unique=True) == first, "and it brings the twin forward"
+    await job_in(database, first, "running")
+    assert await enqueue(runtime, job, unique=True) != first
+    await note(database, "go")
+
+
+async def test_a_twin_cannot_start_before_the_change_that_merged_into_it_commits(system):
+    runtime = await system.open(service)
+    job = Scripted(script=["ok"])
+    await enqueue(runtime, job, unique=True)
+
+    async def claim():
+        return await table.claim(runtime.database, ["shop.scripted"], 9, 30, suspects=False)
+
+    async with runtime.transaction() as tx:
+        await tx.enqueue(job, unique=True)
+        assert await claim() == []
+    assert len(await claim()) == 1
+
+
+async def test_a_queue_runs_only_so_many_at_once_and_holds_up_no_other(system, database):
+    class Urgent(Scripted, name="shop.urgent", queue="urgent"):
+        pass
+
+    both = replace(service, jobs=[Scripted, Urgent], queues={"default": 9})
+    runtime = (await system.start(both, job_queues="default=2")).runtime
+    async with runtime.transaction() as tx:
+        ids = await tx.enqueue_many([Scripted(script=["wait go"])] * 5)
+    await job_in(database, await enqueue(runtime, Urgent(script=["sleep 0.2"])), "completed")
+    assert await database.fetchval("select count(*) from tidings_job where state = 'running'") == 2
+    await note(database, "go")
+    for job_id in ids:
+        await job_in(database, job_id, "completed")
+
+
+async def test_replicas_share_a_backlog_and_run_each_job_once(system, runtime, database):
+    await system.start(service)
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many([Scripted(script=["ok"], label=f"{n} ") for n in range(400)])
+    await eventually(
+        lambda: database.fetchval("select every(state = 'completed') from tidings_job")
+    )
+    assert sorted(await notes(database)) == sorted(f"done {n} 1" for n in range(400))
+
+
+async def test_an_unknown_kind_waits_for_a_version_that_knows_it(system, runtime, database):
+    class Newer(Scripted, name="shop.newer"):
+        pass
+
+    job_id = await enqueue(runtime, Newer(script=["ok"]))
+    await run(runtime, "completed", "ok")
+    assert (await job_in(database, job_id, "pending"))["attempt"] == 0
+    await system.start(replace(service, jobs=[Newer]))
+    await job_in(database, job_id, "completed")
+
+
+async def test_a_job_that_outlasts_its_lease_keeps_it(system, database):
+    runtime = (await system.start(service, job_lease_seconds=1.5)).runtime
+    await system.start(service, job_lease_seconds=1.5)
+    assert (await run(runtime, "completed", "sleep 3"))["outcomes"] == ["succeeded"]
+
+
+@pytest.mark.parametrize("fenced", [Attempt.completion, Attempt.transaction])
+@pytest.mark.parametrize("taken_over", ["before", "during"])
+async def test_a_stale_attempt_commits_nothing(system, database, fenced, taken_over):
+    runtime = await system.open(service)
+    await enqueue(runtime, Scripted(script=["ok"]))
+    [claimed] = await table.claim(database, ["shop.scripted"], 1, 30, suspects=False)
+
+    async def take_over(moment):
+        if moment == taken_over:
+            await database.execute("update tidings_job set attempt = attempt + 1")
+
+    await take_over("before")
+    with pytest.raises(StaleAttempt):  # noqa: PT012
+        async with fenced(Attempt(runtime, claimed)) as tx:
+            await note(tx, "stale")
+            await tx.emit(shop.ExportDone(rows=1), owner=shop.ALICE)
+            await take_over("during")
+    assert (await notes(database), await outbox_size(database)) == ([], 0)
+
+
+async def test_a_cancel_ends_a_waiting_or_running_job_once_from_any_replica(
+    system, runtime, database
+):
+    other = await system.open(service)
+    waiting = await enqueue(runtime, Scripted(script=["ok"]), delay=600)
+    running = await enqueue(runtime, Scripted(script=["wait never"]))
+    await noted(database, "waiting 1")
+    for job_id, changed in [(waiting, True), (running, True), (running, False)]:
+        async with other.transaction() as tx:
+            assert await other.jobs.cancel(tx, job_id) is changed
+    await other.signals.run_once()
+
+    await eventually(lambda: not any(worker.running for worker in runtime.jobs.workers))
+    assert (await job_in(database, running, "cancelled"))["outcomes"] == ["cancelled"]
+    assert await notes(database) == ["waiting 1", "ended cancelled", "ended cancelled"]
+
+
+async def test_a_failing_finaliser_keeps_the_job_open_and_holds_up_no_other(system, database):
+    class Fragile(Scripted, name="shop.fragile", attempts=1):
+        async def finalise(self, tx, ending):
+            if "mended" not in await notes(tx):
+                raise ValueError
+            await note(tx, "finalised")
+
+    both = replace(service, jobs=[Scripted, Fragile])
+    runtime = (await system.start(both, job_lease_seconds=1)).runtime
+    job_id = await enqueue(runtime, Fragile(script=["discard"]))
+    await run(runtime, "discarded", "discard")
+    await job_in(database, job_id, "running")
+    await note(database, "mended")
+    await job_in(database, job_id, "discarded")
+    assert (await notes(database)).count("finalised") == 1
+
+
+async def test_a_database_outage_costs_a_running_job_no_attempt(system, database):
+    class Quiet(Job, name="shop.quiet", attempts=1):
+        async def run(self, attempt):
+            await gate.wait()
+            async with attempt.completion() as tx:
+                await note(tx, "done")
+
+    gate, link = asyncio.Event(), await system.proxy(await system.database_url(service))
+    quiet = replace(service, jobs=[Quiet])
+    runtime = (await system.start(quiet, database_url=link.url)).runtime
+    job_id = await enqueue(runtime, Quiet())
+    await eventually(lambda: any(worker.running for worker in runtime.jobs.workers))
+    link.cut()
+    gate.set()
+    await eventually(lambda: runtime.jobs.recorder.loop.failure)
+    link.restore()
+    job = await job_in(database, job_id, "completed")
+    assert (job["outcomes"], await notes(database)) == (["handed_back", "succeeded"], ["done"])
+
+
+async def test_shutdown_drains_for_its_grace_and_hands_the_rest_back(system, database):
+    replica = await system.start(service, shutdown_seconds=1.5, job_queues="default=2")
+    ids = [
+        await enqueue(replica.runtime, Scripted(script=[step], label=f"{step} "))
+        for step in ("wait go", "wait never", "ok")
+    ]
+    await noted(database, "waiting wait never 1")
+    replica.runtime.begin_shutdown()
+    await note(database, "go")
+    await replica.stop()
+
+    jobs = await database.fetch("select * from tidings_job where id = any($1) order by id", ids)
+    assert [(job["state"], job["attempt"], job["failures"]) for job in jobs] == [
+        ("completed", 1, 0),
+        ("pending", 1, 0),
+        ("pending", 0, 0),
+    ]
+
+
+async def test_waiters_are_woken_from_another_replica_and_capped(system, runtime, database):
+    api = (await system.start(shop.service, max_job_waiters=30, database_pool_size=1)).runtime
+    job_id = await enqueue(runtime, Scripted(script=["wait go"]))
+    assert await api.jobs.wait(job_id, 0.05) is False
+
+    waits = [asyncio.ensure_future(api.jobs.wait(job_id, 60)) for _ in range(31)]
+    assert await waits.pop() is False, "over the cap"
+    await note(api.database, "go")  # Its only connection is free.
+    assert await asyncio.gather(*waits) == [True] * 30
+    assert "done 1" in await notes(database)
+    assert await api.jobs.wait(job_id, 60) is True
+
+
+async def test_mistakes_in_declarations_stop_the_start(system):
+    class Twin(Scripted, name="shop.scripted"):
+        pass
+
+    class Idle(Job, name="shop.idle"):
+        pass
+
+    environment = await system.environment(service)
+    for jobs, complaint in [
+        ([Scripted, Twin], "Two kinds"),
+        ([Idle], "no `run`"),
+        ([Job], "name="),
+    ]:
+        with pytest.raises(DeclarationError, match=complaint):
+            Runtime(replace(service, jobs=jobs), environment)
+    with pytest.raises(DeclarationError, match="retries"):
+        type(Job)("Bad", (Job,), {}, name="shop.bad", retries=3)
