@@ -17,24 +17,24 @@ PRUNE_EVERY = timedelta(minutes=10)
 PRUNE_BATCH = 1000
 
 _OUTBOX = """
-delete from tidings_outbox where (id, receiver) in (
-    select id, receiver from tidings_outbox where confirmed_at < now() - $1::interval
+delete from tidings_outbox where ctid = any(array(
+    select ctid from tidings_outbox where confirmed_at < now() - $1::interval
     order by confirmed_at limit $2 for update skip locked
-)
+))
 """
 _JOBS = """
-delete from tidings_job where id in (
-    select id from tidings_job
+delete from tidings_job where ctid = any(array(
+    select ctid from tidings_job
     where state = $3 and finished_at < now() - $1::interval
         and not (subscribed and state = 'discarded')
     order by finished_at limit $2 for update skip locked
-)
+))
 """
 _RECEIVED = """
-delete from tidings_received where (event_id, subscriber) in (
-    select event_id, subscriber from tidings_received where received_at < now() - $1::interval
+delete from tidings_received where ctid = any(array(
+    select ctid from tidings_received where received_at < now() - $1::interval
     order by received_at limit $2
-)
+))
 """
 
 

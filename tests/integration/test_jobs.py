@@ -111,7 +111,7 @@ async def test_a_twin_cannot_start_before_the_change_that_merged_into_it_commits
     await enqueue(runtime, job, unique=True)
 
     async def claim():
-        return await table.claim(runtime.database, ["shop.scripted"], 9, 30, suspects=False)
+        return await table.claim(runtime.database, ["shop.scripted"], 9, 30, "queue")
 
     async with runtime.transaction() as tx:
         await tx.enqueue(job, unique=True)
@@ -166,7 +166,7 @@ async def test_a_job_that_outlasts_its_lease_keeps_it(system, database):
 async def test_a_stale_attempt_commits_nothing(system, database, fenced, taken_over):
     runtime = await system.open(service)
     await enqueue(runtime, Scripted(script=["ok"]))
-    [claimed] = await table.claim(database, ["shop.scripted"], 1, 30, suspects=False)
+    [claimed] = await table.claim(database, ["shop.scripted"], 1, 30, "queue")
 
     async def take_over(moment):
         if moment == taken_over:
@@ -174,7 +174,7 @@ async def test_a_stale_attempt_commits_nothing(system, database, fenced, taken_o
 
     await take_over("before")
     with pytest.raises(StaleAttempt):  # noqa: PT012
-        async with fenced(Attempt(runtime, claimed)) as tx:
+        async with fenced(Attempt(runtime, runtime.database, claimed)) as tx:
             await note(tx, "stale")
             await tx.emit(shop.ExportDone(rows=1), owner=shop.ALICE)
             await take_over("during")
@@ -198,21 +198,60 @@ async def test_a_cancel_ends_a_waiting_or_running_job_once_from_any_replica(
     assert await notes(database) == ["waiting 1", "ended cancelled", "ended cancelled"]
 
 
-async def test_a_failing_finaliser_keeps_the_job_open_and_holds_up_no_other(system, database):
-    class Fragile(Scripted, name="shop.fragile", attempts=1):
+async def test_a_failing_finaliser_is_tried_again_alone_and_holds_up_no_other(system, database):
+    class Fragile(Scripted, name="shop.fragile", backoff=AT_ONCE):
         async def finalise(self, tx, ending):
             if "mended" not in await notes(tx):
-                raise ValueError
-            await note(tx, "finalised")
+                raise ConnectionError
+            await note(tx, f"finalised {ending.outcome} {ending.reason}")
 
-    both = replace(service, jobs=[Scripted, Fragile])
-    runtime = (await system.start(both, job_lease_seconds=1)).runtime
-    job_id = await enqueue(runtime, Fragile(script=["discard"]))
+    runtime = (await system.start(replace(service, jobs=[Scripted, Fragile]))).runtime
+    job_id = await enqueue(runtime, Fragile(script=["discard", "ok"]))
+    await job_in(database, job_id, "retryable")
     await run(runtime, "discarded", "discard")
-    await job_in(database, job_id, "running")
     await note(database, "mended")
     await job_in(database, job_id, "discarded")
-    assert (await notes(database)).count("finalised") == 1
+    assert await notes(database) == ["ended discarded", "mended", "finalised discarded hopeless"]
+
+
+async def test_a_slow_cancel_holds_up_no_other_lease(system, database):
+    runtime = (await system.start(service, job_lease_seconds=1.5)).runtime
+    await system.start(service, job_lease_seconds=1.5)
+    doomed = await enqueue(runtime, Scripted(script=["wait never"]))
+    await noted(database, "waiting 1")
+    async with runtime.transaction() as tx:
+        await runtime.jobs.cancel(tx, doomed)
+        assert (await run(runtime, "completed", "sleep 3"))["outcomes"] == ["succeeded"]
+
+
+async def test_jobs_that_hold_connections_starve_neither_requests_nor_another_queue(
+    system, database
+):
+    class Hog(Job, name="shop.hog", queue="slow"):
+        async def run(self, attempt):
+            async with attempt.completion():
+                await gate.wait()
+
+    gate = asyncio.Event()
+    runtime = (await system.start(replace(service, jobs=[Scripted, Hog]))).runtime
+    async with runtime.transaction() as tx:
+        [*_, last] = await tx.enqueue_many([Hog()] * 30)
+    await job_in(database, last, "running")
+    await run(runtime, "completed", "ok")
+    gate.set()
+    assert (await job_in(database, last, "completed"))["outcomes"] == ["succeeded"]
+
+
+async def test_a_job_that_keeps_losing_its_own_connection_is_given_up(system, database):
+    class Idler(Job, name="shop.idler", attempts=1):
+        async def run(self, attempt):
+            async with attempt.completion() as tx:
+                await tx.execute("set local idle_in_transaction_session_timeout = 1")
+                await asyncio.sleep(0.1)
+
+    runtime = (await system.start(replace(service, jobs=[Idler]))).runtime
+    job = await job_in(database, await enqueue(runtime, Idler()), "discarded")
+    assert job["outcomes"] == ["handed_back", "handed_back", "failed"]
 
 
 async def test_a_database_outage_costs_a_running_job_no_attempt(system, database):

@@ -85,3 +85,11 @@ async def test_a_run_never_overlaps_the_last_and_the_tick_is_late_not_lost(syste
     await note(database, "go")
     done = "select count(*) = 2 from tidings_job where state = 'completed'"
     await eventually(lambda: database.fetchval(done))
+
+
+async def test_a_tick_won_by_the_old_version_does_not_stall_the_new_rule(system, database):
+    old, new = await system.open(scheduled(every=1000 * HOUR)), await system.open(scheduled())
+    await let_pass(database, HOUR)
+    await old.jobs.scheduler.run_once()
+    await new.jobs.scheduler.run_once()
+    assert await next_run(database) <= await database.fetchval("select now() + '1 hour'")

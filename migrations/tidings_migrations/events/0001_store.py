@@ -67,6 +67,8 @@ def upgrade() -> None:
             subscriber text not null,
             pattern text not null,
             active boolean not null default true,
+            -- When the newest catalog that has it was first seen. An older one cannot end it.
+            declared_at timestamptz not null,
             primary key (service, subscriber, pattern)
         );
 

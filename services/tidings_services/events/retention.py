@@ -23,18 +23,18 @@ update stream set floor = gone.position, floor_tag = gone.tag
 from gone where stream.key = gone.stream and gone.position = gone.through
 """
 _INTERNAL = """
-delete from event where id in (
-    select id from event
+delete from event where ctid = any(array(
+    select ctid from event
     where position is null and audience = 'internal' and visible_at < now() - $1::interval
     order by visible_at limit $2
-)
+))
 """
 # Only a shortcut: the sender of an early event holds it, and sends it again.
 _WAITING = """
-delete from waiting_event where id in (
-    select id from waiting_event where kept_at < now() - $1::interval
+delete from waiting_event where ctid = any(array(
+    select ctid from waiting_event where kept_at < now() - $1::interval
     limit $2 for update skip locked
-)
+))
 """
 _WAITING_DAYS = 1
 

@@ -65,9 +65,12 @@ class Database:
             max_size=size,
             timeout=CONNECT_SECONDS,
             command_timeout=timeout,
+            # A plan made while a table was small must not outlive that by much.
+            max_cached_statement_lifetime=5,
             reset=_keep_session,
             server_settings={
                 "application_name": name,
+                "TimeZone": "UTC",
                 "idle_in_transaction_session_timeout": f"{IDLE_TRANSACTION_SECONDS}s",
                 # Or a session that waits for a lock would outlive our hanging up.
                 "client_connection_check_interval": "1s",

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from tidings.database.pool import Database
 from tidings.jobs import results, table
 from tidings.jobs.outcomes import StaleAttempt
 from tidings.jobs.waiters import FINISHED_SIGNAL
@@ -15,9 +16,11 @@ if TYPE_CHECKING:
 
 
 class Attempt:
-    __slots__ = ("claimed", "completing", "runtime", "task")
+    __slots__ = ("claimed", "completing", "database", "runtime", "task")
 
-    def __init__(self, runtime: "Runtime", claimed: table.Claimed) -> None:
+    def __init__(self, runtime: "Runtime", database: Database, claimed: table.Claimed) -> None:
+        self.database = database
+        """The queue's own connections, which requests never wait for."""
         self.runtime = runtime
         self.claimed = claimed
         self.task: asyncio.Task[None] | None = None
@@ -43,7 +46,7 @@ class Attempt:
         """Commits only if the job is still this attempt's. The job goes on running."""
         async with self._held() as tx:
             yield tx
-            if not await table.renew(tx, [self.claimed], self.runtime.jobs.lease):
+            if not await table.extend(tx, self.claimed, self.runtime.jobs.lease):
                 raise StaleAttempt
 
     @asynccontextmanager
@@ -59,7 +62,7 @@ class Attempt:
     @asynccontextmanager
     async def _held(self) -> AsyncIterator[Transaction]:
         # The job's row comes first, as in a cancel, so the two cannot deadlock over other rows.
-        async with self.runtime.transaction() as tx:
+        async with self.runtime.transaction(self.database) as tx:
             if not await table.hold(tx, self.claimed):
                 raise StaleAttempt
             yield tx

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta
 
 from tidings.errors import DeclarationError, SetupError
-from tidings.jobs.kinds import Job, policy_of
+from tidings.jobs import endings, table
+from tidings.jobs.endings import CANCELLED_SIGNAL, UnknownKind
+from tidings.jobs.kinds import Job, has_finaliser, policy_of
 from tidings.jobs.leases import Leases
 from tidings.jobs.periodic import Periodic
-from tidings.jobs.recorder import CANCELLED_SIGNAL, Recorder
+from tidings.jobs.recorder import Recorder
 from tidings.jobs.scheduler import Scheduler
 from tidings.jobs.table import JOBS_SIGNAL
 from tidings.jobs.waiters import FINISHED_SIGNAL, Waiters
@@ -28,6 +30,7 @@ DEFAULT_CONCURRENCY = 100
 
 class JobSettings(Settings, frozen=True):
     job_lease_seconds: Annotated[float, Meta(ge=1, le=3600)] = 30
+    job_pool_size: Count = 5
     job_queues: tuple[str, ...] = ()
     max_job_waiters: Count = 1000
     max_wait_seconds: Seconds = 60
@@ -45,7 +48,7 @@ class JobSettings(Settings, frozen=True):
 class Jobs:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
-        self._settings = settings = runtime.configure(JobSettings)
+        self.settings = settings = runtime.configure(JobSettings)
         self.kinds: dict[str, type[Job]] = {}
         self.periodic: dict[str, Periodic] = {}
         self.queues: dict[str, int] = {}
@@ -55,7 +58,7 @@ class Jobs:
 
         database = runtime.queue_database
         self.workers: list[Worker] = []
-        self.recorder = Recorder(runtime, self.kinds)
+        self.recorder = Recorder(database, runtime.signals, self.kinds)
         self.leases = Leases(database, self.kinds, self.workers, self.recorder, self.lease)
         self.scheduler = Scheduler(runtime, self.periodic)
         self.waiters = Waiters(database, settings.max_job_waiters, settings.max_wait_seconds)
@@ -83,7 +86,13 @@ class Jobs:
 
         Call it before `tx` locks any row that the job's handler writes.
         """
-        return await self.recorder.cancel(tx, job_id)
+        job = await table.lock_unfinished(tx, job_id)
+        if job is None:
+            return False
+        if job.kind not in self.kinds:
+            raise UnknownKind(job.kind)
+        await endings.cancel(tx, self.kinds[job.kind], job)
+        return True
 
     async def wait(self, job_id: int, seconds: float) -> bool:
         """Whether the job finished, in any way, within that time."""
@@ -95,15 +104,16 @@ class Jobs:
         for name, kind in self.kinds.items():
             by_queue[policy_of(kind).queue][name] = kind
         # The same setting may go to every service, so a queue that is not ours is no mistake.
-        concurrency = self.queues | self._settings.concurrency()
+        concurrency = self.queues | self.settings.concurrency()
         runtime, recorder = self._runtime, self.recorder
         for queue, kinds in by_queue.items():
             limit = concurrency.get(queue, DEFAULT_CONCURRENCY)
             self.workers.append(Worker(runtime, recorder, queue, kinds, limit))
+        if finalised := {name: kind for name, kind in self.kinds.items() if has_finaliser(kind)}:
+            self.workers.append(Worker(runtime, recorder, "finalisers", finalised, 10, "ending"))
         for worker in self.workers:
             runtime.signals.listen(JOBS_SIGNAL, worker.loop.wake)
-        # One at a time, so that a job that kills its process does not keep taking others along.
-        self.workers.append(Worker(runtime, recorder, "suspects", self.kinds, 1, suspects=True))
+        self.workers.append(Worker(runtime, recorder, "suspects", self.kinds, 10, "suspect"))
         runtime.signals.listen(CANCELLED_SIGNAL, self.leases.renewer.wake)
         return [
             *(worker.loop for worker in self.workers),

@@ -28,10 +28,6 @@ def handed_back(job: Claimed, delay: float = 0, error: str | None = None) -> Res
     return Result(job.id, job.attempt, JobState.PENDING, Outcome.HANDED_BACK, delay, error)
 
 
-def cancelled(job: Claimed) -> Result:
-    return Result(job.id, job.attempt, JobState.CANCELLED, Outcome.CANCELLED)
-
-
 def lost(job: Claimed, policy: Policy) -> Result:
     return _failed(job, policy, Outcome.LOST, "The worker stopped renewing its lease.", 0)
 
@@ -48,7 +44,9 @@ def raised(job: Claimed, policy: Policy, error: BaseException) -> Result:
         return Result(job.id, job.attempt, JobState.PENDING, Outcome.SNOOZED, delay, said or None)
     if isinstance(error, Discard):
         return Result(job.id, job.attempt, JobState.DISCARDED, Outcome.DISCARDED, 0, said)
-    if isinstance(error, _OUR_FAULTS):
+    # Nothing is claimed during a real outage. A job that keeps meeting one is causing it, as by
+    # leaving its transaction idle.
+    if isinstance(error, _OUR_FAULTS) and not job.keeps_coming_back:
         return handed_back(job, _OUTAGE_SECONDS, said)
     delay = policy.backoff.delay(job.failures + 1)
     if isinstance(error, Retry):

@@ -9,10 +9,7 @@ from tidings.runtime.loops import Loop
 if TYPE_CHECKING:
     from tidings.runtime.runtime import Runtime
 
-_IS_ACTIVE = """(
-    exists (select from tidings_job where kind = $1 and state in ('pending', 'retryable'))
-    or exists (select from tidings_job where kind = $1 and state = 'running')
-)"""
+_IS_ACTIVE = "exists (select from tidings_job where id = known.last_job_id and finished_at is null)"
 
 # A tick that is already due survives a change of rule.
 _REGISTER = f"""
@@ -24,13 +21,22 @@ on conflict (kind) do update set rule = $2,
 """
 
 _IS_DUE = "(requested or next_run_at <= now())"
-_DUE = f"select kind from tidings_schedule where kind = any($1::text[]) and {_IS_DUE}"
+_SCHEDULES = (
+    f"select kind, rule, {_IS_DUE}, now() from tidings_schedule where kind = any($1::text[])"
+)
+# In a rolling deploy, the other version may have planned the next run by its own rule.
+_RECLAIM = """
+update tidings_schedule set rule = $2, next_run_at = least(next_run_at, $3) where kind = $1
+"""
 _LOCK = f"""
 select next_run_at, now() from tidings_schedule where kind = $1 and {_IS_DUE}
 for update skip locked
 """
+_STILL_RUNNING = f"select {_IS_ACTIVE} from tidings_schedule as known where kind = $1"
 _ADVANCE = """
-update tidings_schedule set next_run_at = $2, requested = false, last_run_at = now() where kind = $1
+update tidings_schedule
+set rule = $2, next_run_at = $3, last_job_id = $4, requested = false, last_run_at = now()
+where kind = $1
 """
 
 
@@ -48,17 +54,21 @@ class Scheduler:
             await database.execute(_REGISTER, kind, periodic.rule, first, periodic.at_start)
 
     async def run_once(self) -> None:
-        for [kind] in await self._runtime.queue_database.fetch(_DUE, [*self._periodic]):
-            await self._tick(self._periodic[kind])
+        database = self._runtime.queue_database
+        for kind, rule, is_due, now in await database.fetch(_SCHEDULES, [*self._periodic]):
+            periodic = self._periodic[kind]
+            if is_due:
+                await self._tick(periodic)
+            elif rule != periodic.rule:
+                await database.execute(_RECLAIM, kind, periodic.rule, periodic.next_run(now, now))
 
     async def _tick(self, periodic: Periodic) -> None:
-        async with self._runtime.transaction() as tx:
+        async with self._runtime.transaction(self._runtime.queue_database) as tx:
             schedule = await tx.fetchrow(_LOCK, periodic.kind)
             # While the last run goes on the tick stays due, and so is late rather than skipped.
-            if schedule is None or await tx.fetchval(f"select {_IS_ACTIVE}", periodic.kind):
+            if schedule is None or await tx.fetchval(_STILL_RUNNING, periodic.kind):
                 return
             due, now = schedule
-            await tx.enqueue(periodic.job)
-            await tx.execute(
-                _ADVANCE, periodic.kind, periodic.next_run(due, now) if due <= now else due
-            )
+            following = periodic.next_run(due, now) if due <= now else due
+            job_id = await tx.enqueue(periodic.job)
+            await tx.execute(_ADVANCE, periodic.kind, periodic.rule, following, job_id)

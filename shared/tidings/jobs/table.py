@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -14,14 +14,8 @@ from tidings.keys import digest
 
 JOBS_SIGNAL = "jobs"
 
-# Updating the waiting twin locks it until the caller commits. Were it left alone, it could run
-# before the caller's change is visible, and that change would be swallowed.
 _ENQUEUE = """
-insert into tidings_job as job (kind, args, run_at, unique_key, event_id)
-values ($1, $2, coalesce($3, now()) + make_interval(secs => $4), $5, $6)
-on conflict (kind, unique_key) where unique_key is not null and state = 'pending' and attempt = 0
-do update set run_at = least(job.run_at, excluded.run_at)
-returning id
+select tidings_enqueue($1, $2, $5, coalesce($3, now()) + make_interval(secs => $4), $6)
 """
 
 _ENQUEUE_MANY = """
@@ -29,14 +23,18 @@ insert into tidings_job (kind, args, event_id)
 select * from unnest($1::text[], $2::text[], $3::uuid[]) returning id
 """
 
-_CLAIMED = "job.id, job.kind, job.attempt, job.failures, job.args, job.traceparent"
+_CLAIMED = """
+job.id, job.kind, job.attempt, job.failures, job.args, job.traceparent, job.ending,
+coalesce(attempts -> -1 ->> 'outcome' = 'handed_back'
+    and attempts -> -2 ->> 'outcome' = 'handed_back', false)
+"""
 
 # By kind, so that jobs that this version does not know cost nothing while they wait.
 _CLAIM = f"""
 with due as materialized (
     select next.id from unnest($1::text[]) as known (kind), lateral (
         select id, run_at from tidings_job
-        where kind = known.kind and suspect = $2 and state in ('pending', 'retryable')
+        where kind = known.kind and lane = $2 and state in ('pending', 'retryable')
             and run_at <= now()
         order by run_at, id limit $3 for update skip locked
     ) as next
@@ -63,17 +61,36 @@ from expired where job.id = expired.id returning {_CLAIMED}
 # way in than the primary key, and then read all of it for each row.
 _IS_RUNNING = "job.state::text = 'running'"
 
+# A row that someone is ending is passed over, so that it cannot hold up the other leases.
 _RENEW = f"""
+with ours as materialized (
+    select job.id, job.attempt from unnest($1::bigint[], $2::integer[]) as held (id, attempt)
+    join tidings_job as job using (id, attempt) where {_IS_RUNNING}
+), free as materialized (
+    select locked.id from ours, lateral (
+        select id from tidings_job as job
+        where id = ours.id and attempt = ours.attempt and {_IS_RUNNING}
+        for no key update skip locked
+    ) as locked
+), renewed as (
+    update tidings_job set run_at = now() + make_interval(secs => $3)
+    where id = any(array(select id from free))
+)
+select * from ours
+"""
+_THIS_ATTEMPT = f"id = $1 and attempt = $2 and {_IS_RUNNING}"
+_EXTEND = f"""
 update tidings_job as job set run_at = clock_timestamp() + make_interval(secs => $3)
-from unnest($1::bigint[], $2::integer[]) as held (id, attempt)
-where job.id = held.id and job.attempt = held.attempt and {_IS_RUNNING}
-returning job.id, job.attempt
+where {_THIS_ATTEMPT} returning true
+"""
+_MARK_DISCARDED = f"""
+update tidings_job as job
+set state = 'discarded', finished_at = now(), ending = null, lane = 'queue'
+where {_THIS_ATTEMPT} returning true
 """
 
 # A key share lock keeps the rescuer and a cancel waiting, but not the renewal of the lease.
-_HOLD = f"""
-select true from tidings_job as job where id = $1 and attempt = $2 and {_IS_RUNNING} for key share
-"""
+_HOLD = f"select true from tidings_job as job where {_THIS_ATTEMPT} for key share"
 _LOCK_UNFINISHED = f"""
 select {_CLAIMED} from tidings_job as job where id = $1 and finished_at is null for update
 """
@@ -82,7 +99,10 @@ _RECORD = f"""
 update tidings_job as job
 set state = result.state::tidings_job_state,
     failures = failures + result.failed::integer,
-    suspect = result.outcome = 'lost' and coalesce(attempts -> -1 ->> 'outcome' = 'lost', false),
+    ending = coalesce(result.ending, job.ending),
+    lane = case when coalesce(result.ending, job.ending) is not null then 'ending'
+        when result.outcome = 'lost' and attempts -> -1 ->> 'outcome' = 'lost' then 'suspect'
+        else 'queue' end,
     run_at = now() + make_interval(secs => result.delay),
     finished_at = case when result.state not in ('pending', 'retryable') then clock_timestamp() end,
     attempts = case when jsonb_array_length(attempts) < 100 then attempts else attempts - 0 end
@@ -92,14 +112,18 @@ set state = result.state::tidings_job_state,
             'finished_at', clock_timestamp()
         )
 from unnest(
-    $1::bigint[], $2::integer[], $3::text[], $4::text[], $5::float8[], $6::text[], $7::boolean[]
-) as result (id, attempt, state, outcome, delay, error, failed)
+    $1::bigint[], $2::integer[], $3::text[], $4::text[], $5::float8[], $6::text[], $7::text[],
+    $8::boolean[]
+) as result (id, attempt, state, outcome, delay, error, ending, failed)
 where job.id = result.id and job.attempt = result.attempt
     and ({_IS_RUNNING} or result.outcome = 'cancelled')
 returning job.id
 """
 
 _UNFINISHED = "select id from tidings_job where id = any($1::bigint[]) and finished_at is null"
+
+
+Lane = Literal["queue", "suspect", "ending"]
 
 
 class Claimed(NamedTuple):
@@ -109,6 +133,9 @@ class Claimed(NamedTuple):
     failures: int
     args: str
     traceparent: str | None
+    ending: str | None
+    keeps_coming_back: bool
+    """Its last two attempts were handed back."""
 
 
 class Result(NamedTuple):
@@ -118,6 +145,7 @@ class Result(NamedTuple):
     outcome: Outcome
     delay: float = 0
     error: str | None = None
+    ending: str | None = None
 
 
 async def enqueue(
@@ -145,9 +173,9 @@ async def enqueue_many(
 
 
 async def claim(
-    database: Queries, kinds: Collection[str], limit: int, lease: float, *, suspects: bool
+    database: Queries, kinds: Collection[str], limit: int, lease: float, lane: Lane
 ) -> list[Claimed]:
-    return [Claimed(*row) for row in await database.fetch(_CLAIM, [*kinds], suspects, limit, lease)]
+    return [Claimed(*row) for row in await database.fetch(_CLAIM, [*kinds], lane, limit, lease)]
 
 
 async def take_expired(
@@ -161,6 +189,14 @@ async def renew(database: Queries, held: Collection[Claimed], lease: float) -> s
     """Returns the id and attempt of those that are still the caller's."""
     pairs = sorted((job.id, job.attempt) for job in held)
     return {tuple(row) for row in await database.fetch(_RENEW, *zip(*pairs, strict=True), lease)}
+
+
+async def extend(connection: Queries, job: Claimed, lease: float) -> bool:
+    return bool(await connection.fetchval(_EXTEND, job.id, job.attempt, lease))
+
+
+async def mark_discarded(connection: Queries, job: Claimed) -> bool:
+    return bool(await connection.fetchval(_MARK_DISCARDED, job.id, job.attempt))
 
 
 async def hold(connection: Queries, job: Claimed) -> bool:

@@ -1,13 +1,14 @@
 """A worker: claims the jobs of one queue, and runs as many at a time as the queue allows."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
 import structlog
 
-from tidings.jobs import results, table
+from tidings.jobs import endings, results, table
 from tidings.jobs.attempt import Attempt
 from tidings.jobs.kinds import Job, policy_of
 from tidings.jobs.outcomes import FAILURES, Discard, JobState, Retry, StaleAttempt
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _POLL_SECONDS = 1
+_TRIAL_SECONDS = 10
 
 
 class Worker:
@@ -31,14 +33,15 @@ class Worker:
         queue: str,
         kinds: Mapping[str, type[Job]],
         concurrency: int,
-        *,
-        suspects: bool = False,
+        lane: table.Lane = "queue",
     ) -> None:
         self._runtime = runtime
         self._recorder = recorder
         self._kinds = kinds
         self._concurrency = concurrency
-        self._suspects = suspects
+        self._lane = lane
+        self._claimed_at = 0.0
+        self._database = runtime.add_database(min(concurrency, runtime.jobs.settings.job_pool_size))
         self._backlog = False
         self._claiming = asyncio.Lock()
         self.running: set[Attempt] = set()
@@ -46,6 +49,10 @@ class Worker:
 
     async def run_once(self) -> None:
         room = self._concurrency - len(self.running)
+        if self._lane == "suspect":
+            # One at a time, so that a job that kills its process does not keep taking others along.
+            on_trial = self.running and time.monotonic() < self._claimed_at + _TRIAL_SECONDS
+            room = 0 if on_trial else min(room, 1)
         if room <= 0:
             self._backlog = True
             return
@@ -56,11 +63,12 @@ class Worker:
                 self._kinds,
                 room,
                 runtime.jobs.lease,
-                suspects=self._suspects,
+                self._lane,
             )
             self._backlog = len(claimed) == room
             for job in claimed:
-                attempt = Attempt(runtime, job)
+                attempt = Attempt(runtime, self._database, job)
+                self._claimed_at = time.monotonic()
                 self.running.add(attempt)
                 attempt.task = asyncio.create_task(self._run(attempt))
         if self._backlog and claimed:
@@ -97,6 +105,11 @@ class Worker:
         limit = asyncio.timeout(policy.timeout)
         try:
             async with limit:
+                if job.ending:
+                    attempt.completing = True
+                    async with self._runtime.transaction(self._database) as tx:
+                        await endings.discard(tx, kind, job, job.ending)
+                    return None
                 await msgspec.json.decode(job.args, type=kind).run(attempt)
         except StaleAttempt:
             return None
@@ -114,6 +127,6 @@ class Worker:
                 log.warning("job raised", job_id=job.id, kind=job.kind, exc_info=error)
         else:
             return results.succeeded(job)
-        if result.state is JobState.DISCARDED:
+        if result.state is JobState.DISCARDED and not job.ending:
             log.error("job discarded", job_id=job.id, kind=job.kind, error=result.error)
         return result

@@ -48,22 +48,12 @@ class Runtime:
         self.settings = settings = self.configure(RuntimeSettings)
 
         config = self.configure(DatabaseSettings)
-        label = f"tidings-{service.name}"
-        self.database = Database(
-            config.database_url,
-            name=label,
-            size=config.database_pool_size,
-            timeout=config.database_timeout_seconds,
-        )
+        self._label = f"tidings-{service.name}"
+        self._databases: list[Database] = []
+        self.database = self.add_database(config.database_pool_size)
         # Apart, so that neither business writes nor the loops wait for the other's connections.
-        self.queue_database = queues = Database(
-            config.database_url,
-            name=label,
-            size=_QUEUE_CONNECTIONS,
-            timeout=_QUEUE_TIMEOUT_SECONDS,
-            settings=INDEX_PLANS_ONLY,
-        )
-        self.signals = Signals(config.database_url, label)
+        self.queue_database = queues = self.add_database(_QUEUE_CONNECTIONS, for_queues=True)
+        self.signals = Signals(config.database_url, self._label)
         self.broker = broker = Broker(service.name, settings.nats_url)
 
         self.loops: list[Loop] = [self.signals.loop, Unlocker(queues).loop, broker.loop]
@@ -97,6 +87,19 @@ class Runtime:
             inbox = Inbox(broker, DELIVERIES_STREAM, receive, batch_size=settings.batch_size)
             self.loops.append(inbox.loop)
 
+    def add_database(self, size: int, *, for_queues: bool = False) -> Database:
+        """A pool on the service's database, which opens and closes with the runtime."""
+        config = self.get(DatabaseSettings)
+        database = Database(
+            config.database_url,
+            name=self._label,
+            size=size,
+            timeout=_QUEUE_TIMEOUT_SECONDS if for_queues else config.database_timeout_seconds,
+            settings=INDEX_PLANS_ONLY if for_queues else None,
+        )
+        self._databases.append(database)
+        return database
+
     def configure(self, group: type[S]) -> S:
         """Reads a group of settings, which `get` then finds."""
         return self.provide(read_settings(group, self._environment))
@@ -119,8 +122,8 @@ class Runtime:
             self._on_stopping.pop()()
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self.database.transaction() as connection:
+    async def transaction(self, database: Database | None = None) -> AsyncIterator[Transaction]:
+        async with (database or self.database).transaction() as connection:
             transaction = Transaction(connection, self.source)
             yield transaction
         for topic, keys in transaction.signals.items():
@@ -133,7 +136,7 @@ class Runtime:
     async def opened(self) -> AsyncIterator[None]:
         """Connects to the database, and runs no loop. NATS need not be up."""
         async with AsyncExitStack() as stack:
-            for database in (self.database, self.queue_database):
+            for database in self._databases:
                 await database.open()
                 stack.callback(database.close)
             stack.callback(self.signals.close)

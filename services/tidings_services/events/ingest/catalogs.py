@@ -23,7 +23,7 @@ class Catalogs:
         key = catalog.source, catalog_hash(encoded)
         async with self._database.transaction() as connection:
             await connection.execute(_KEEP, *key, encoded)
-            await apply_subscriptions(connection, catalog)
+            await apply_subscriptions(connection, catalog, key[1])
         self._known[key] = catalog
         patterns = {p for patterns in catalog.subscriptions.values() for p in patterns}
         if not patterns:

@@ -13,11 +13,16 @@ from tidings.events.patterns import matches
 SUBSCRIPTIONS_SIGNAL = "subscriptions"
 
 # Added to, never replaced: the old version of a rolling deploy must not end a new subscription.
-_END = "update subscription set active = false where service = $1 and subscriber = any($2::text[])"
-_ADD = """
-insert into subscription (service, subscriber, pattern)
-select $1, * from unnest($2::text[], $3::text[])
-on conflict (service, subscriber, pattern) do update set active = true
+_SEEN = "(select first_seen_at from catalog where source = $1 and hash = $2)"
+_END = f"""
+update subscription set active = false
+where service = $1 and subscriber = any($3::text[]) and declared_at < {_SEEN}
+"""
+_ADD = f"""
+insert into subscription as known (service, declared_at, subscriber, pattern)
+select $1, {_SEEN}, * from unnest($3::text[], $4::text[])
+on conflict (service, subscriber, pattern) do update
+set active = true, declared_at = greatest(known.declared_at, excluded.declared_at)
 """
 _ACTIVE = "select service, subscriber, pattern from subscription where active"
 _SERVICES = "select distinct service from subscription"
@@ -29,12 +34,12 @@ on conflict do nothing
 """
 
 
-async def apply_subscriptions(connection: Queries, catalog: Catalog) -> None:
+async def apply_subscriptions(connection: Queries, catalog: Catalog, its_hash: str) -> None:
     if catalog.unsubscribe:
-        await connection.execute(_END, catalog.source, catalog.unsubscribe)
+        await connection.execute(_END, catalog.source, its_hash, catalog.unsubscribe)
     pairs = {(name, p) for name, patterns in catalog.subscriptions.items() for p in patterns}
     if pairs:
-        await connection.execute(_ADD, catalog.source, *zip(*sorted(pairs), strict=True))
+        await connection.execute(_ADD, catalog.source, its_hash, *zip(*sorted(pairs), strict=True))
 
 
 async def subscribing_services(database: Queries) -> list[str]:

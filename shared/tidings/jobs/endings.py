@@ -1,0 +1,40 @@
+"""Ends a job, by a cancel or a discard, in one transaction with its finaliser."""
+
+import msgspec
+import structlog
+
+from tidings.jobs import table
+from tidings.jobs.kinds import Job
+from tidings.jobs.outcomes import Ending, JobState, Outcome, Retry
+from tidings.jobs.table import Claimed, Result
+from tidings.jobs.waiters import FINISHED_SIGNAL
+from tidings.runtime.transaction import Transaction
+
+log = structlog.get_logger()
+
+CANCELLED_SIGNAL = "cancelled"
+
+
+class UnknownKind(LookupError):
+    """Only a version that knows a job's kind can end it, since it may have a finaliser."""
+
+
+async def cancel(tx: Transaction, kind: type[Job], job: Claimed) -> None:
+    await table.record(tx, [Result(job.id, job.attempt, JobState.CANCELLED, Outcome.CANCELLED)])
+    await _finalise(tx, kind, job, Ending(Outcome.CANCELLED, ""))
+    tx.signal(CANCELLED_SIGNAL, str(job.id))
+
+
+async def discard(tx: Transaction, kind: type[Job], job: Claimed, ending: str) -> None:
+    if await table.mark_discarded(tx, job):
+        await _finalise(tx, kind, job, msgspec.json.decode(ending, type=Ending))
+
+
+async def _finalise(tx: Transaction, kind: type[Job], job: Claimed, ending: Ending) -> None:
+    tx.signal(FINISHED_SIGNAL, str(job.id))
+    try:
+        typed = msgspec.json.decode(job.args, type=kind)
+    except (msgspec.DecodeError, Retry):
+        log.error("no finaliser for unreadable arguments", job_id=job.id, kind=job.kind)
+    else:
+        await typed.finalise(tx, ending)
