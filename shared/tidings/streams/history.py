@@ -33,6 +33,17 @@ class Excerpt(NamedTuple):
     head: Position
     entries: list[Entry]
     """From the wanted position on. That one is included, so that its tag can be compared."""
+    closed: bool = False
+    """The head is the last entry that there will ever be, so the stream ends with it."""
+    rewind: Position | None = None
+    """Where a reset leads, in a stream whose later entries make no sense without the earlier."""
+
+    @property
+    def after_reset(self) -> Position:
+        return self.rewind or self.head
+
+    def ends_at(self, position: Position) -> bool:
+        return self.closed and position == self.head
 
     def reset_for(self, position: Position) -> Reset | None:
         if position.number < self.floor.number:
@@ -47,6 +58,7 @@ class History(Protocol):
         """For each stream key and position, up to `limit` entries, all from one snapshot.
 
         The answer is by index into `wanted`. It may leave out a position that is its stream's
-        head. A stream that has never had an entry has `BEGINNING` as its floor and head.
+        head, unless that is closed. A stream that has never had an entry has `BEGINNING` as its
+        floor and head.
         """
         ...

@@ -139,7 +139,7 @@ class Hub:
         self, stream: str, position: Position, excerpt: Excerpt, followers: list[Follower]
     ) -> None:
         if reason := excerpt.reset_for(position):
-            reached = excerpt.head
+            reached = excerpt.after_reset
             chunks = dict.fromkeys((False, True), reset_frame(stream, reached, reason))
         else:
             entries = [e for e in excerpt.entries if e.position.number > position.number]
@@ -152,7 +152,9 @@ class Hub:
             follower.position = reached
             if chunk := chunks[follower.wrapped]:
                 follower.give(chunk)
-            if reached not in (position, excerpt.head):
+            if excerpt.ends_at(reached):
+                follower.end()
+            elif reached not in (position, excerpt.head):
                 self._plan_read(follower)
 
     def _plan_read(self, follower: Follower) -> None:

@@ -12,8 +12,8 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from tidings.auth.caller import Caller
 from tidings.http.problems import Problem, problems
 from tidings.streams.cursors import BEGINNING, Position, read_cursor
-from tidings.streams.frames import opening_frames
-from tidings.streams.history import History, Reset
+from tidings.streams.frames import entry_frames, opening_frames
+from tidings.streams.history import Entry, History, Reset
 from tidings.streams.hub import Follower, Hub
 
 LastEventId = Annotated[
@@ -32,26 +32,42 @@ STREAM_RESPONSES = {
     **problems(429),
 }
 
-_HEADERS = [
+_NO_STORE = (b"cache-control", b"no-store")
+_HEADERS = (  # Copied for each response: middleware adds to the list that it is given.
     (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
+    _NO_STORE,
     (b"x-accel-buffering", b"no"),
-]
+)
 _NOWHERE = Position(-1, 0)
 _RETRY_MS = (1000, 3000)  # Spread, so that a restart's clients do not all come back at once.
 
 
 def stream_response(
-    hub: Hub, stream: str, caller: Caller, cursor: str | None, *, wrapped: bool = False
+    hub: Hub,
+    stream: str,
+    caller: Caller,
+    cursor: str | None,
+    *,
+    wrapped: bool = False,
+    reconnecting: bool = False,
 ) -> ASGIApp:
+    """`reconnecting` says that the cursor came as `Last-Event-ID`, for a stream that can end."""
+
     async def respond(_scope: Scope, receive: Receive, send: Send) -> None:
         _check_room(hub, caller)
-        position, reset = await _locate(hub.history, stream, cursor)
+        position, reset, last = await _locate(hub.history, stream, cursor)
+        if last and reconnecting:  # How the standard tells EventSource to stop reconnecting.
+            await send({"type": "http.response.start", "status": 204, "headers": [_NO_STORE]})
+            await send({"type": "http.response.body", "body": b"", "more_body": False})
+            return
         _check_room(hub, caller)  # Others may have opened meanwhile.
         follower = Follower(stream, position, wrapped)
         follower.give(opening_frames(stream, position, reset, random.randint(*_RETRY_MS)))
+        if last:  # The browser module cannot see a status, and stops only at a frame.
+            follower.give(entry_frames(stream, last, wrapped))
+            follower.end()
         with hub.following(follower, caller.owner):
-            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
             async with asyncio.TaskGroup() as tasks:
                 watcher = tasks.create_task(_end_when_over(follower, receive, caller.expires_at))
                 while chunk := await hub.next_chunk(follower):
@@ -71,17 +87,19 @@ def _check_room(hub: Hub, caller: Caller) -> None:
 
 async def _locate(
     history: History, stream: str, cursor: str | None
-) -> tuple[Position, Reset | None]:
+) -> tuple[Position, Reset | None, list[Entry]]:
+    """Where to start, why not at the cursor, and the last entry if the cursor is already there."""
     position = read_cursor(stream, cursor) if cursor else None
     excerpt = (await history.read([(stream, position or _NOWHERE)], 1)).get(0)
     if excerpt is None:
-        return position or BEGINNING, None
+        return position or BEGINNING, None, []
     if position:
-        reset = excerpt.reset_for(position)
-        return excerpt.head if reset else position, reset
+        if reset := excerpt.reset_for(position):
+            return excerpt.after_reset, reset, []
+        return position, None, excerpt.entries if excerpt.ends_at(position) else []
     if cursor == "start":
-        return excerpt.floor, None
-    return excerpt.head, Reset.INVALID if cursor else None
+        return excerpt.floor, None, []
+    return (excerpt.after_reset, Reset.INVALID, []) if cursor else (excerpt.head, None, [])
 
 
 async def _end_when_over(follower: Follower, receive: Receive, expires_at: float) -> None:
