@@ -1,0 +1,37 @@
+"""The ways in which a task can end, in fixed words: nothing that a gateway wrote is among them."""
+
+from enum import StrEnum
+
+
+class FinishReason(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    CONTENT_FILTER = "content_filter"
+    OTHER = "other"
+
+
+class Code(StrEnum):
+    CANCELLED = "cancelled"
+    PROVIDER_REJECTED = "provider_rejected"
+    PROVIDER_DENIED = "provider_denied"
+    PROVIDER_RATE_LIMITED = "provider_rate_limited"
+    PROVIDER_UNAVAILABLE = "provider_unavailable"
+    PROVIDER_TIMEOUT = "provider_timeout"
+    PROVIDER_INTERRUPTED = "provider_interrupted"
+    WORKER_LOST = "worker_lost"
+    NOT_CONFIGURED = "not_configured"
+    INTERNAL_ERROR = "internal_error"
+
+
+MESSAGES = {
+    Code.CANCELLED: "The task was cancelled.",
+    Code.PROVIDER_REJECTED: "The AI provider rejected the request.",
+    Code.PROVIDER_DENIED: "The AI provider refused this service's key, or its quota is used up.",
+    Code.PROVIDER_RATE_LIMITED: "The AI provider is getting too many requests.",
+    Code.PROVIDER_UNAVAILABLE: "The AI provider is unavailable.",
+    Code.PROVIDER_TIMEOUT: "The AI provider did not answer in time.",
+    Code.PROVIDER_INTERRUPTED: "The AI provider's answer broke off.",
+    Code.WORKER_LOST: "The process that ran the task stopped.",
+    Code.NOT_CONFIGURED: "No AI provider is configured.",
+    Code.INTERNAL_ERROR: "Something went wrong in the AI service.",
+}

@@ -1,0 +1,36 @@
+"""All that leaves the AI service. The prompt, the output and the key have no field here."""
+
+from tidings import Audience, Done, Error, Event
+from tidings.database.pool import Row
+from tidings_services.ai.endings import MESSAGES, Code, FinishReason
+
+
+class TaskDone(Done, name="ai.task.done", audience=Audience.WEBHOOKS):
+    """Your task has its output. A count is null if the gateway did not report it."""
+
+    task_id: int
+    finish_reason: FinishReason
+    prompt_tokens: int | None
+    completion_tokens: int | None
+
+
+class TaskFailed(Error, name="ai.task.failed", audience=Audience.WEBHOOKS):
+    """Your task failed for good, or was cancelled."""
+
+    task_id: int
+    code: Code
+    message: str
+
+
+EVENTS: list[type[Event]] = [TaskDone, TaskFailed]
+
+
+def ending_of(task: Row) -> TaskDone | TaskFailed:
+    if code := task["error_code"]:
+        return TaskFailed(task_id=task["id"], code=Code(code), message=MESSAGES[code])
+    return TaskDone(
+        task_id=task["id"],
+        finish_reason=FinishReason(task["finish_reason"]),
+        prompt_tokens=task["prompt_tokens"],
+        completion_tokens=task["completion_tokens"],
+    )

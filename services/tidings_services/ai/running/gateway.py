@@ -1,0 +1,92 @@
+"""One streamed call to the gateway. Nothing else imports `openai`."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+import msgspec
+import openai
+
+from tidings_services.ai.endings import Code
+from tidings_services.ai.running.answers import Fault, Finish
+from tidings_services.ai.running.reading import Chunk, Reading
+from tidings_services.ai.settings import AiSettings
+
+_CONNECT_SECONDS = 10
+_LONGEST_RETRY_AFTER = 3600
+
+
+class Gateway:
+    def __init__(self, settings: AiSettings) -> None:
+        # The client would send what these hold to our gateway, and has no switch for all of them.
+        for variable in [name for name in os.environ if name.startswith("OPENAI_")]:
+            del os.environ[variable]
+        self.model = settings.ai_model or ""
+        seconds = settings.ai_timeout_seconds
+        # The client insists on a key, so without one it gets a stand-in that is never sent.
+        self._headers = {} if settings.ai_api_key else {"Authorization": openai.omit}
+        self._completions = openai.AsyncOpenAI(
+            base_url=settings.ai_base_url,
+            api_key=settings.ai_api_key or "none",
+            timeout=openai.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
+            max_retries=0,
+        ).chat.completions
+
+    async def ask(
+        self, messages: list[Any], max_tokens: int, write: Callable[[str], None]
+    ) -> Finish | Fault:
+        """Writes the text as it comes. No exception leaves, as its message could hold anything."""
+        reading = Reading(max_tokens, write)
+        fault = Fault(Code.PROVIDER_INTERRUPTED, "the stream ended with no finish_reason")
+        answering = False
+        try:
+            async with await self._completions.create(
+                model=self.model,
+                messages=messages,
+                max_tokens=max_tokens,
+                stream=True,
+                stream_options={"include_usage": True},
+                extra_headers=self._headers,
+            ) as stream:
+                answering = True
+                async for chunk in stream:
+                    # The client checks no types.
+                    if not reading.take(msgspec.convert(chunk, Chunk, from_attributes=True)):
+                        break
+        except openai.APIStatusError as error:
+            fault = _refusal(error.status_code, error.response.headers.get("retry-after", ""))
+        except openai.APITimeoutError:
+            fault = Fault(Code.PROVIDER_TIMEOUT, "nothing within TIDINGS_AI_TIMEOUT_SECONDS")
+        except Exception as error:
+            code = Code.PROVIDER_INTERRUPTED if answering else Code.PROVIDER_UNAVAILABLE
+            fault = Fault(code, type(error.__cause__ or error).__name__)
+        # Whatever broke after the finish_reason has cost us the usage counts at most.
+        return reading.finish() or fault
+
+
+def _refusal(status: int, retry_after: str) -> Fault:
+    cause = f"HTTP {status}"
+    if status == 429:
+        code = Code.PROVIDER_RATE_LIMITED
+    elif status in (408, 504):
+        code = Code.PROVIDER_TIMEOUT
+    elif status >= 500:
+        code = Code.PROVIDER_UNAVAILABLE
+    else:
+        code = Code.PROVIDER_DENIED if status in (401, 402, 403) else Code.PROVIDER_REJECTED
+        return Fault(code, cause, None)
+    seconds = _seconds(retry_after)
+    if seconds > _LONGEST_RETRY_AFTER:
+        return Fault(code, f"{cause}, with a Retry-After of over an hour", None)
+    return Fault(code, cause, seconds)
+
+
+def _seconds(retry_after: str) -> float:
+    """The header is a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(retry_after)
+        return mktime_tz(date) - time.time() if date else float(retry_after)
+    return 0

@@ -1,0 +1,1 @@
+"""Creating, reading and cancelling tasks."""

@@ -1,0 +1,144 @@
+import hashlib
+from typing import Any
+
+import msgspec
+
+from tidings import Runtime
+from tidings.database.pool import Queries, Row
+from tidings.http import Caller, Page, Problem, page_of, view_of
+from tidings.keys import digest
+from tidings_services.ai.endings import MESSAGES
+from tidings_services.ai.running.job import RunTask
+from tidings_services.ai.settings import AiSettings
+from tidings_services.ai.tasks.views import (
+    Accepted,
+    Failure,
+    NewTask,
+    State,
+    Task,
+    TaskSummary,
+    Usage,
+)
+
+_OWNED = "tenant_id = $1 and owner_id = $2"
+_BRIEF = "id, key, state, job_id, request_hash, finished_at"
+_SUMMARY = """
+id, state, model, max_tokens, finish_reason, prompt_tokens, completion_tokens, error_code, pruned,
+created_at, finished_at
+"""
+
+_LOCK_OWNER = "select pg_advisory_xact_lock(hashtextextended($1, 0))"
+_FIND_BY_KEY = f"select {_BRIEF} from task where {_OWNED} and idempotency_key = $3"
+_COUNT_ACTIVE = f"select count(*) from task where {_OWNED} and finished_at is null"
+_ADD = """
+insert into task (tenant_id, owner_id, idempotency_key, request_hash, messages, max_tokens)
+values ($1, $2, $3, $4, $5, $6) returning id
+"""
+_SET_JOB = f"update task set job_id = $2 where id = $1 returning {_BRIEF}"
+_LOCATE = f"select {_BRIEF} from task where {_OWNED} and id = $3"
+_FIND = f"""
+select {_SUMMARY}, messages, (
+    select coalesce(string_agg(content, '' order by number), '') from piece
+    where task_id = task.id and number > start
+) as output
+from task where {_OWNED} and id = $3
+"""
+_LIST = f"select {_SUMMARY} from task where {_OWNED} and id < $3 order by id desc limit $4 + 1"
+
+
+async def create(
+    runtime: Runtime, caller: Caller, new: NewTask, key: str | None, wait: float
+) -> Task | Accepted:
+    row = await _add(runtime, caller, new, key)
+    if not wait:
+        return view_of(Accepted, row)
+    if not row["finished_at"]:
+        await runtime.jobs.wait(row["job_id"], wait)
+    task = await find(runtime.database, caller, row["id"])
+    return task if task.finished_at else Accepted(task.id, task.state)
+
+
+async def find(database: Queries, caller: Caller, task_id: int) -> Task:
+    row = await database.fetchrow(_FIND, *caller.owner, task_id)
+    if row is None:
+        raise Problem.not_found("task")
+    messages = None if row["pruned"] else msgspec.json.decode(row["messages"])
+    output = None if row["pruned"] else row["output"].decode()
+    return view_of(Task, {**_summarised(row), "messages": messages, "output": output})
+
+
+async def locate(database: Queries, caller: Caller, task_id: int) -> Row:
+    """The caller's task, without its text."""
+    row = await database.fetchrow(_LOCATE, *caller.owner, task_id)
+    if row is None:
+        raise Problem.not_found("task")
+    return row
+
+
+async def browse(database: Queries, caller: Caller, before: int, limit: int) -> Page[TaskSummary]:
+    rows = await database.fetch(_LIST, *caller.owner, before, limit)
+    return page_of(TaskSummary, [_summarised(row) for row in rows], limit)
+
+
+async def cancel(runtime: Runtime, caller: Caller, task_id: int) -> Task:
+    async with runtime.transaction() as tx:
+        row = await locate(tx, caller, task_id)
+        await runtime.jobs.cancel(tx, row["job_id"])  # The job's finaliser ends the task.
+    task = await find(runtime.database, caller, task_id)
+    if task.state is not State.CANCELLED:
+        raise Problem(409, "already_finished", f"The task has already ended as {task.state}.")
+    return task
+
+
+async def _add(runtime: Runtime, caller: Caller, new: NewTask, key: str | None) -> Row:
+    settings = runtime.get(AiSettings)
+    _check(new, settings)
+    messages = msgspec.json.encode(new.conversation)
+    request_hash = hashlib.sha256(b"%d%b" % (new.max_tokens or 0, messages)).hexdigest()
+    async with runtime.transaction() as tx:
+        # One request of a user at a time, so that neither the key nor the cap has a race.
+        await tx.execute(_LOCK_OWNER, digest(*caller.owner))
+        if key and (earlier := await tx.fetchrow(_FIND_BY_KEY, *caller.owner, key)):
+            if earlier["request_hash"] != request_hash:
+                detail = "This Idempotency-Key was used for another request."
+                raise Problem(409, "idempotency_key_reused", detail)
+            return earlier
+        most = settings.ai_max_active_tasks
+        if await tx.fetchval(_COUNT_ACTIVE, *caller.owner) >= most:
+            detail = f"A user may have {most} unfinished tasks. Wait for one, or cancel one."
+            raise Problem(429, "too_many_tasks", detail, {"Retry-After": "5"})
+        max_tokens = new.max_tokens or settings.ai_max_output_tokens
+        task_id = await tx.fetchval(
+            _ADD, *caller.owner, key, request_hash, messages.decode(), max_tokens
+        )
+        [row] = await tx.fetch(_SET_JOB, task_id, await tx.enqueue(RunTask(task_id=task_id)))
+    return row
+
+
+def _check(new: NewTask, settings: AiSettings) -> None:
+    if settings.missing:
+        detail = f"The AI service has no gateway: set {' and '.join(settings.missing)}."
+        raise Problem(503, "not_configured", detail)
+    texts = [message.content for message in new.conversation]
+    if (new.prompt is None) == (new.messages is None):
+        detail = "Give either `prompt` or `messages`."
+    elif not any(text.strip() for text in texts):
+        detail = "The prompt is empty."
+    elif sum(map(len, texts)) > settings.ai_max_prompt_characters:
+        detail = f"A prompt may have at most {settings.ai_max_prompt_characters} characters."
+    elif any("\0" in text for text in texts):
+        detail = "Text may not contain the NUL character."
+    elif (new.max_tokens or 0) > settings.ai_max_output_tokens:
+        detail = f"`max_tokens` may be at most {settings.ai_max_output_tokens}."
+    else:
+        return
+    raise Problem(400, "invalid_request", detail)
+
+
+def _summarised(row: Row) -> dict[str, Any]:
+    code = row["error_code"]
+    return {
+        **row,
+        "usage": view_of(Usage, row) if row["state"] == State.DONE else None,
+        "error": Failure(code, MESSAGES[code]) if code else None,
+    }
