@@ -1,0 +1,39 @@
+"""What can be said about a path without touching the disk."""
+
+import posixpath
+
+MAX_PATH_BYTES = 1024
+_MAX_NAME_BYTES = 255
+
+
+def flaw(path: str) -> str | None:
+    """Why the path can be neither opened nor stored, as the end of a sentence."""
+    try:
+        encoded = path.encode()
+    except UnicodeEncodeError:
+        return "is not UTF-8 text"
+    if not encoded:
+        return "is empty"
+    if b"\0" in encoded:
+        return "has a NUL character"
+    if len(encoded) > MAX_PATH_BYTES:
+        return f"is longer than {MAX_PATH_BYTES} bytes"
+    if max(map(len, encoded.split(b"/"))) > _MAX_NAME_BYTES:
+        return f"has a name longer than {_MAX_NAME_BYTES} bytes"
+    return None
+
+
+def absolute(start: str, path: str) -> str:
+    """Takes `..` as text, so the name before it is never visited."""
+    return "/" + posixpath.normpath(posixpath.join(start, path)).lstrip("/")
+
+
+def below(folder: str, path: str) -> str | None:
+    """The way from one absolute path down to another: empty if equal, None if there is none."""
+    prefix = folder.rstrip("/") + "/"
+    return path[len(prefix) :] if f"{path}/".startswith(prefix) else None
+
+
+def title_of(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
