@@ -1,12 +1,18 @@
 """Sources on disk, for the knowledge service to scan."""
 
+import gc
 import json
+import os
+import tempfile
 import threading
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from tidings_services.knowledge.settings import ScanSettings
 from tidings_services.knowledge.sources.reader import read_source
-from tidings_services.knowledge.sources.readings import Kind, Location
+from tidings_services.knowledge.sources.readings import Kind, Location, SourceError
 
 AT = "2025-01-01T00:00:00Z"
 
@@ -80,3 +86,49 @@ def read(root, where, after=None, stop=None, **settings):
     stamps = {seen.path: (seen.stamp, seen.revision) for seen in after.observed} if after else {}
     settings = ScanSettings(scan_root=str(root), **settings)
     return read_source(settings, where, stamps, stop or threading.Event())
+
+
+def refused(function, *arguments, **options):
+    """The code and reason of the `SourceError` that the call must raise."""
+    with pytest.raises(SourceError) as raised:
+        function(*arguments, **options)
+    return raised.value.code, str(raised.value)
+
+
+def watch_opens(monkeypatch, before=None, after=None):
+    """The names that get opened, other than as folders. The hooks run around each such open."""
+    names, real = [], os.open
+
+    def watched(name, flags, *rest, **options):
+        if flags & os.O_DIRECTORY:
+            return real(name, flags, *rest, **options)
+        names.append(name)
+        if before:
+            before(name)
+        descriptor = real(name, flags, *rest, **options)
+        if after:
+            after(name)
+        return descriptor
+
+    monkeypatch.setattr(os, "open", watched)
+    return names
+
+
+@contextmanager
+def no_descriptor_leak():
+    gc.collect()
+    before = set(os.listdir("/dev/fd"))  # noqa: PTH208
+    yield
+    assert len(os.listdir("/dev/fd")) <= len(before)  # noqa: PTH208
+
+
+@contextmanager
+def unprivileged_root():
+    """A scan root in which permissions count, even if the tests run as root."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with tempfile.TemporaryDirectory() as root:
+            yield Path(root).resolve()
+    finally:
+        os.seteuid(user)
