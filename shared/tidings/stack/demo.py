@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 import aiohttp
 
 from tidings.errors import SetupError
+from tidings.stack import samples
 from tidings.stack.keys import mint_token
 from tidings.stack.state import StackState
 
 _TENANT = "demo"
+_SOURCE_NAME = "Handbook"
 _TOKEN_SECONDS = 24 * 3600
 _PATIENCE_SECONDS = 30
 
@@ -62,6 +64,7 @@ async def run_demo(state: StackState, private_key_pem: str, say: Callable[[str],
     publisher, admin = token("publisher"), token("admin", "admin")
     stream_url = f"{state.services['events'].url}/app-api/muse/events"
     assets_url = f"{state.services['market'].url}/api/v1/market/assets"
+    knowledge_url = f"{state.services['knowledge'].url}/api/v1"
     publish = _Call(assets_url, publisher, {"name": "Demo asset"})
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS), aiohttp.ClientSession() as http:
@@ -75,6 +78,7 @@ async def run_demo(state: StackState, private_key_pem: str, say: Callable[[str],
                 say(await _next_frame(stream, "notification"))
             spare = await publish.create(http)
             next_recall = await _prepare_recall(http, f"{assets_url}/{spare}", admin)
+            source = await _sample_source(http, knowledge_url, token("publisher", "operator"))
     except TimeoutError:
         raise SetupError(
             f"The demo's notification did not arrive within {_PATIENCE_SECONDS} s. Check that "
@@ -88,6 +92,8 @@ async def run_demo(state: StackState, private_key_pem: str, say: Callable[[str],
         ),
         f"In another terminal, recall asset {spare} as the admin, and watch it arrive": next_recall,
         "List the assets": _Call(assets_url, publisher),
+        "Scan the sample folder": _Call(f"{source}/scan", publisher, {}),
+        "Then search it": _Call(f"{knowledge_url}/knowledge/search?q=recall", publisher),
     }.items():
         say(f"# {purpose}:\n{call.as_curl()}\n")
 
@@ -96,6 +102,16 @@ async def _prepare_recall(http: aiohttp.ClientSession, asset_url: str, admin: st
     preview = _Call(f"{asset_url}/governance-previews", admin, {"action": "recall"})
     body = {"preview_id": await preview.create(http), "reason": "Only admins can read this."}
     return _Call(f"{asset_url}/recall", admin, body, {"Idempotency-Key": str(uuid.uuid4())})
+
+
+async def _sample_source(http: aiohttp.ClientSession, api_url: str, operator: str) -> str:
+    """The URL of the sample folder's connection, which the first run makes."""
+    url = f"{api_url}/source-connections"
+    known = (await (await _Call(url, operator).send(http)).json())["items"]
+    if ids := [each["id"] for each in known if each["name"] == _SOURCE_NAME]:
+        return f"{url}/{ids[0]}"
+    body = {"name": _SOURCE_NAME, "kind": "folder", "path": samples.FOLDER, "auto_apply": True}
+    return f"{url}/{await _Call(url, operator, body).create(http)}"
 
 
 async def _next_frame(stream: aiohttp.ClientResponse, event: str) -> str:

@@ -10,6 +10,7 @@ from tidings.errors import SetupError
 from tidings.stack.demo import run_demo
 from tidings.stack.lock import lock_directory
 from tidings.stack.ports import HOST, assign_ports
+from tidings.stack.samples import sample_settings
 from tidings.stack.secrets import ensure_secrets
 from tidings.stack.stack import Stack
 
@@ -20,7 +21,8 @@ async def run_stack(
     ports = assign_ports(first_port, services)
     interrupted = _catch_signals()
     with lock_directory(data_dir):
-        stack = Stack(data_dir, ports, ensure_secrets(data_dir))
+        defaults = sample_settings(data_dir) if demo else {}
+        stack = Stack(data_dir, ports, ensure_secrets(data_dir), defaults)
         try:
             async with asyncio.TaskGroup() as group:
                 running = group.create_task(_run(stack, demo=demo))

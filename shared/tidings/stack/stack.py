@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -30,10 +30,14 @@ _LOG_CHECK_SECONDS = 2
 
 
 class Stack:
-    def __init__(self, data_dir: Path, ports: Ports, secrets: Secrets) -> None:
+    def __init__(
+        self, data_dir: Path, ports: Ports, secrets: Secrets, defaults: Mapping[str, str] = {}
+    ) -> None:
+        """`defaults` are settings for every service, which the user's own variables override."""
         if taken := {ADMIN, SUPERUSER, "nats"}.intersection(ports.services):
             raise SetupError(f"The local stack needs the name {min(taken)}: rename that service.")
         self.data_dir = data_dir
+        self._inherited = {**defaults, **os.environ}
         self.secrets = secrets
         self.postgres = Cluster(
             data_dir / "postgres",
@@ -121,7 +125,9 @@ class Stack:
             "TIDINGS_JWT_PUBLIC_KEY": self.secrets.signing_key.public_pem,
             "TIDINGS_TICKET_SECRET": self.secrets.derive("tickets"),
         }
-        return LocalService(name, port, service_environment(os.environ, wiring), self._log(name))
+        return LocalService(
+            name, port, service_environment(self._inherited, wiring), self._log(name)
+        )
 
     def _state(self) -> StackState:
         return StackState(

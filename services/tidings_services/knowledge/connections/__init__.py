@@ -1,0 +1,1 @@
+"""Source connections and their items."""

@@ -1,0 +1,50 @@
+"""A connection is its owner's and their tenant's admins'. To anyone else it does not exist."""
+
+from typing import Literal
+
+from tidings import Owner, Runtime
+from tidings.database.pool import Queries, Row
+from tidings.http import Caller, Problem, Role
+from tidings_services.knowledge.settings import ScanSettings
+from tidings_services.knowledge.sources.readings import Kind, Location
+
+VISIBLE = "connection.tenant_id = $1 and (connection.owner_id = $2 or $3)"
+"""Takes the three values of `viewer`."""
+
+LOCK: Literal["for no key update"] = "for no key update"
+"""Whatever changes a connection's scans or items, or emits about it, holds this lock."""
+
+
+def viewer(caller: Caller) -> tuple[str, str, bool]:
+    return caller.tenant, caller.user, Role.ADMIN in caller.roles
+
+
+async def find_connection(
+    database: Queries,
+    caller: Caller,
+    connection_id: int,
+    lock: Literal["", "for no key update"] = "",
+) -> Row:
+    query = f"select * from connection where {VISIBLE} and id = $4 {lock}"
+    if row := await database.fetchrow(query, *viewer(caller), connection_id):
+        return row
+    raise Problem.not_found("source connection")
+
+
+async def lock_connection(tx: Queries, connection_id: int) -> Row:
+    [row] = await tx.fetch(f"select * from connection where id = $1 {LOCK}", connection_id)
+    return row
+
+
+def owner_of(connection: Row) -> Owner:
+    return Owner(connection["tenant_id"], connection["owner_id"])
+
+
+def location_of(connection: Row) -> Location:
+    kind = Kind(connection["kind"])
+    return Location(kind, connection["path"], connection["manifest"], connection["ledger"])
+
+
+def is_scannable(runtime: Runtime, connection: Row) -> bool:
+    stopped = connection["disabled"] or connection["blocked"]
+    return runtime.get(ScanSettings).scanning and not stopped

@@ -1,0 +1,122 @@
+import asyncio
+from typing import Any
+
+import msgspec
+
+from tidings import Runtime
+from tidings.database.pool import Queries, Row
+from tidings.http import Caller, Page, Problem, page_of, view_of
+from tidings_services.knowledge.connections.access import (
+    LOCK,
+    VISIBLE,
+    find_connection,
+    is_scannable,
+    viewer,
+)
+from tidings_services.knowledge.connections.views import (
+    Connection,
+    ConnectionChange,
+    Item,
+    NewConnection,
+)
+from tidings_services.knowledge.recalls.actions import is_recalled
+from tidings_services.knowledge.settings import ScanSettings
+from tidings_services.knowledge.sources.locations import check_location
+from tidings_services.knowledge.sources.readings import Location, SourceError
+
+_CREATE = """
+insert into connection (
+    tenant_id, owner_id, name, kind, path, manifest, ledger, auto_apply, market_asset_id, blocked,
+    scan_every_seconds, next_scan_at
+)
+values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, case when $11::integer > 0 then now() end)
+returning id
+"""
+_CHANGE = """
+update connection set name = $2, auto_apply = $3, disabled = $4, scan_every_seconds = $5,
+    next_scan_at = case when scan_every_seconds = $5 then next_scan_at
+        when $5 is not null then now() end
+where id = $1
+"""
+_CONNECTIONS = """
+select connection.*, blocked as needs_recheck,
+    (select id from scan where connection_id = connection.id and state in ('pending', 'running'))
+        as active_scan_id,
+    (select to_jsonb(scan) from scan where id = ended_scan_id) as last_scan
+from connection
+"""
+_ITEMS = """
+select item.*, document.status as index_status
+from item left join document on document.item_id = item.id where item.connection_id = $1
+"""
+
+
+async def create(runtime: Runtime, caller: Caller, new: NewConnection) -> Connection:
+    location = Location(new.kind, new.path, new.manifest, new.ledger)
+    try:
+        await asyncio.to_thread(check_location, runtime.get(ScanSettings).root, location)
+    except SourceError as error:
+        raise Problem(400, error.code, str(error)) from None
+    tenant = new.tenant_id or caller.tenant
+    async with runtime.transaction() as tx:
+        connection_id = await tx.fetchval(
+            _CREATE,
+            tenant,
+            new.owner_id or caller.user,
+            new.name,
+            *location,
+            new.auto_apply,
+            new.market_asset_id,
+            await is_recalled(tx, tenant, new.market_asset_id),
+            new.scan_every_seconds,
+        )
+        return await _view(runtime, tx, connection_id)
+
+
+async def get(runtime: Runtime, caller: Caller, connection_id: int) -> Connection:
+    await find_connection(runtime.database, caller, connection_id)
+    return await _view(runtime, runtime.database, connection_id)
+
+
+async def browse(runtime: Runtime, caller: Caller, before: int, limit: int) -> Page[Connection]:
+    query = f"{_CONNECTIONS} where {VISIBLE} and id < $4 order by id desc limit $5 + 1"
+    rows = await runtime.database.fetch(query, *viewer(caller), before, limit)
+    return page_of(Connection, [_columns(runtime, row) for row in rows], limit)
+
+
+async def change(
+    runtime: Runtime, caller: Caller, connection_id: int, wanted: ConnectionChange
+) -> Connection:
+    async with runtime.transaction() as tx:
+        row = await find_connection(tx, caller, connection_id, LOCK)
+        merged = {**row, **msgspec.to_builtins(wanted)}
+        await tx.execute(_CHANGE, connection_id, *(merged[f] for f in wanted.__struct_fields__))
+        return await _view(runtime, tx, connection_id)
+
+
+async def items(
+    database: Queries, caller: Caller, connection_id: int, before: int, limit: int
+) -> Page[Item]:
+    await find_connection(database, caller, connection_id)
+    query = f"{_ITEMS} and item.id < $2 order by item.id desc limit $3 + 1"
+    return page_of(Item, await database.fetch(query, connection_id, before, limit), limit)
+
+
+async def item(database: Queries, caller: Caller, connection_id: int, item_id: int) -> Item:
+    await find_connection(database, caller, connection_id)
+    if row := await database.fetchrow(f"{_ITEMS} and item.id = $2", connection_id, item_id):
+        return view_of(Item, row)
+    raise Problem.not_found("item")
+
+
+async def _view(runtime: Runtime, database: Queries, connection_id: int) -> Connection:
+    [row] = await database.fetch(f"{_CONNECTIONS} where id = $1", connection_id)
+    return view_of(Connection, _columns(runtime, row))
+
+
+def _columns(runtime: Runtime, row: Row) -> dict[str, Any]:
+    return {
+        **row,
+        "scannable": is_scannable(runtime, row),
+        "last_scan": row["last_scan"] and msgspec.json.decode(row["last_scan"]),
+    }

@@ -1,0 +1,84 @@
+from litestar import Router, get, patch, post
+from litestar.params import JSONBody
+
+from tidings.http import (
+    NEWEST,
+    Before,
+    CurrentCaller,
+    CurrentRuntime,
+    Id,
+    Limit,
+    Page,
+    Role,
+    needs,
+)
+from tidings_services.knowledge.connections import actions
+from tidings_services.knowledge.connections.views import (
+    Connection,
+    ConnectionChange,
+    Item,
+    NewConnection,
+)
+
+
+@post("/", summary="Bind a path to a tenant and an owner", opt=needs(Role.OPERATOR))
+async def create_connection(
+    runtime: CurrentRuntime, caller: CurrentCaller, data: JSONBody[NewConnection]
+) -> Connection:
+    return await actions.create(runtime, caller, data)
+
+
+@get("/", summary="List your connections; as an admin, the tenant's")
+async def list_connections(
+    runtime: CurrentRuntime, caller: CurrentCaller, before: Before = NEWEST, limit: Limit = 50
+) -> Page[Connection]:
+    return await actions.browse(runtime, caller, before, limit)
+
+
+@get("/{connection_id:int}", summary="Get a connection")
+async def get_connection(
+    runtime: CurrentRuntime, caller: CurrentCaller, connection_id: Id
+) -> Connection:
+    return await actions.get(runtime, caller, connection_id)
+
+
+@patch("/{connection_id:int}", summary="Change a connection's name, schedule or switches")
+async def change_connection(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    connection_id: Id,
+    data: JSONBody[ConnectionChange],
+) -> Connection:
+    return await actions.change(runtime, caller, connection_id, data)
+
+
+@get("/{connection_id:int}/items", summary="List a connection's items")
+async def list_items(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    connection_id: Id,
+    before: Before = NEWEST,
+    limit: Limit = 50,
+) -> Page[Item]:
+    return await actions.items(runtime.database, caller, connection_id, before, limit)
+
+
+@get("/{connection_id:int}/items/{item_id:int}", summary="Get an item")
+async def get_item(
+    runtime: CurrentRuntime, caller: CurrentCaller, connection_id: Id, item_id: Id
+) -> Item:
+    return await actions.item(runtime.database, caller, connection_id, item_id)
+
+
+router = Router(
+    "/",
+    route_handlers=[
+        create_connection,
+        list_connections,
+        get_connection,
+        change_connection,
+        list_items,
+        get_item,
+    ],
+    tags=["connections"],
+)

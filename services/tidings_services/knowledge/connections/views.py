@@ -1,0 +1,65 @@
+"""No view has a path, a URL, an external id or a revision."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from tidings.events.envelope import Text
+from tidings_services.knowledge.scans.views import Scan
+from tidings_services.knowledge.sources.readings import Kind
+
+Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\S")]
+PathText = Annotated[str, Meta(min_length=1, max_length=1024)]
+Interval = Annotated[int, Meta(ge=60, le=366 * 24 * 3600)]
+
+
+class NewConnection(Struct, forbid_unknown_fields=True):
+    name: Name
+    kind: Kind
+    path: PathText
+    auto_apply: bool = False
+    scan_every_seconds: Interval | None = None
+    manifest: PathText = "manifest.jsonl"
+    ledger: PathText = "ledger.jsonl"
+    market_asset_id: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    tenant_id: Text | None = None
+    owner_id: Text | None = None
+
+
+class ConnectionChange(Struct, forbid_unknown_fields=True):
+    name: Name | UnsetType = UNSET
+    auto_apply: bool | UnsetType = UNSET
+    disabled: bool | UnsetType = UNSET
+    scan_every_seconds: Interval | UnsetType | None = UNSET
+
+
+class Connection(Struct):
+    id: int
+    name: str
+    kind: Kind
+    tenant_id: str
+    owner_id: str
+    auto_apply: bool
+    disabled: bool
+    scan_every_seconds: int | None
+    market_asset_id: int | None
+    blocked: bool
+    needs_recheck: bool
+    scannable: bool
+    health: Literal["unknown", "ok", "failing"]
+    active_scan_id: int | None
+    last_scan: Scan | None
+    """The latest that has ended."""
+    created_at: datetime
+
+
+class Item(Struct):
+    id: int
+    title: str
+    state: Literal["available", "blocked", "unavailable"]
+    version: int
+    size_bytes: int | None
+    index_status: str | None
+    created_at: datetime
+    updated_at: datetime

@@ -1,0 +1,50 @@
+from tidings import Runtime, Transaction
+from tidings.database.pool import Queries
+from tidings.http import Caller, Page, Problem, page_of, view_of
+from tidings_services.knowledge.connections.access import LOCK, find_connection, owner_of
+from tidings_services.knowledge.events import SourceBlocked, about
+from tidings_services.knowledge.recalls.views import Recheck
+
+# So that a connection made just as its asset is recalled is seen by one side or the other.
+_LOCK_ASSET = "select pg_advisory_xact_lock(hashtextextended($1, $2))"
+_IS_RECALLED = "select exists (select from recalled_asset where tenant_id = $1 and asset_id = $2)"
+_BLOCK = """
+with recalled as (insert into recalled_asset values ($1, $2) on conflict do nothing)
+update connection set blocked = true where tenant_id = $1 and market_asset_id = $2 returning *
+"""
+_RECHECK = """
+with lifted as (update connection set blocked = false where id = $1)
+insert into recheck (connection_id, actor_id, reason) values ($1, $2, $3) returning *
+"""
+_RECHECKS = """
+select * from recheck where connection_id = $1 and id < $2 order by id desc limit $3 + 1
+"""
+
+
+async def is_recalled(tx: Transaction, tenant: str, asset_id: int | None) -> bool:
+    if asset_id is None:
+        return False
+    await tx.execute(_LOCK_ASSET, tenant, asset_id)
+    return bool(await tx.fetchval(_IS_RECALLED, tenant, asset_id))
+
+
+async def block_sources(tx: Transaction, tenant: str, asset_id: int) -> None:
+    # A recall is final, so to hear of it again must not undo a recheck.
+    if await is_recalled(tx, tenant, asset_id):
+        return
+    for connection in await tx.fetch(_BLOCK, tenant, asset_id):
+        await tx.emit(SourceBlocked(), owner=owner_of(connection), about=about(connection["id"]))
+
+
+async def recheck(runtime: Runtime, caller: Caller, connection_id: int, reason: str) -> Recheck:
+    async with runtime.transaction() as tx:
+        if not (await find_connection(tx, caller, connection_id, LOCK))["blocked"]:
+            raise Problem(409, "not_blocked", "The connection needs no recheck.")
+        return view_of(Recheck, await tx.fetchrow(_RECHECK, connection_id, caller.user, reason))
+
+
+async def rechecks(
+    database: Queries, caller: Caller, connection_id: int, before: int, limit: int
+) -> Page[Recheck]:
+    await find_connection(database, caller, connection_id)
+    return page_of(Recheck, await database.fetch(_RECHECKS, connection_id, before, limit), limit)

@@ -1,0 +1,20 @@
+import msgspec
+
+from tidings import Subscriber, Transaction
+from tidings_services.knowledge.recalls.actions import block_sources
+
+
+class _StatusChange(msgspec.Struct, rename="camel"):
+    """What we rely on of the market's payload."""
+
+    asset_id: int
+    action_policy: str
+
+
+class BlockRecalledSources(
+    Subscriber, name="knowledge.block_recalled_sources", events=["market.source.status_changed"]
+):
+    async def handle(self, tx: Transaction) -> None:
+        change = msgspec.convert(self.event.payload_summary, _StatusChange, strict=False)
+        if change.action_policy == "needs_recheck":
+            await block_sources(tx, self.event.tenant_id, change.asset_id)

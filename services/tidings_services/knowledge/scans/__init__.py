@@ -1,0 +1,1 @@
+"""Scans: read a source, record what differs from the known items, and apply that."""

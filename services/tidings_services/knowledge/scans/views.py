@@ -1,0 +1,38 @@
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from tidings.http import OffsetPage
+from tidings_services.knowledge.sources.readings import ErrorCode
+
+
+class Scan(Struct):
+    id: int
+    state: Literal["pending", "running", "completed", "failed"]
+    observed: int
+    unchanged: int
+    added: int
+    updated: int
+    over_limit: int
+    missing: int
+    skipped: int
+    planned_uploads: int
+    error_code: ErrorCode | None
+    error_reason: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    applied_at: datetime | None
+
+
+class Change(Struct):
+    id: int
+    source_item_id: int | None
+    change_type: Literal["added", "updated", "unavailable"]
+    observed_size_bytes: int | None
+    created_at: datetime
+
+
+class ScanWithChanges(Scan):
+    changes: OffsetPage[Change]

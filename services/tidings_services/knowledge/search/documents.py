@@ -1,0 +1,99 @@
+"""Reads a batch of items' files into what the index stores. It blocks, so it runs in a thread."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+import structlog
+
+from tidings.database.pool import Row
+from tidings_services.knowledge.search.extraction import Format, Status, format_by_content
+from tidings_services.knowledge.search.extractor import Extractor
+from tidings_services.knowledge.search.terms import Passage, analyse, terms_of
+from tidings_services.knowledge.sources.files import open_item
+from tidings_services.knowledge.sources.readings import Kind, Location, SourceError
+
+log = structlog.get_logger()
+
+INDEX_VERSION = 1
+"""Raise it when extraction or terms change: the next start-up then rebuilds the index."""
+
+_BATCH_CHARACTERS = 1_000_000
+_BATCH_SECONDS = 2
+_TITLE_CHARACTERS = 500
+_FORMATS = {
+    **dict.fromkeys((".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc"), Format.TEXT),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), Format.HTML),
+    ".pdf": Format.PDF,
+}
+
+
+class Document(NamedTuple):
+    status: Status
+    revision: str
+    title_terms: str
+    sections: list[str]
+    passages: list[Passage]
+
+
+class Batch(NamedTuple):
+    """By item id."""
+
+    read: dict[int, Document]
+    gone: set[int]
+    """No longer available."""
+    waiting: set[int]
+    """The applied content is not to be had just now."""
+
+
+def read_batch(extractor: Extractor, root: str, location: Location, items: Sequence[Row]) -> Batch:
+    """Takes as many of the items as fit one short transaction, and at least one."""
+    batch = Batch({}, set(), set())
+    characters, deadline = 0, time.monotonic() + _BATCH_SECONDS
+    for item in items:
+        if item["state"] != "available":
+            batch.gone.add(item["item_id"])
+        elif extracted := _text_of(extractor, root, location, item):
+            status, text = extracted
+            title = " ".join(terms_of(item["title"][:_TITLE_CHARACTERS]))
+            batch.read[item["item_id"]] = Document(status, item["revision"], title, *analyse(text))
+            characters += len(text)
+        else:
+            batch.waiting.add(item["item_id"])
+        if characters > _BATCH_CHARACTERS or time.monotonic() > deadline or extractor.stopped:
+            break
+    return batch
+
+
+def _text_of(
+    extractor: Extractor, root: str, location: Location, item: Row
+) -> tuple[Status, str] | None:
+    suffix = PurePosixPath(item["path"]).suffix.lower()
+    form, in_folder = _FORMATS.get(suffix), location.kind is Kind.FOLDER
+    # A downloader's names say nothing for sure: `4711`, `report.v2`.
+    if in_folder and suffix and not form:
+        return Status.UNREADABLE, ""
+    try:
+        with open_item(root, location, item["path"]) as file:
+            if in_folder and not _is_applied(file, item):
+                return None
+            file.seek(0)
+            form = form or format_by_content(file.read(1024))
+            file.seek(0)
+            return extractor.extract(file, form)
+    except SourceError:
+        return None
+    except OSError as error:
+        if not extractor.stopped:
+            log.warning("could not extract text", item_id=item["item_id"], error=str(error))
+        return None
+
+
+def _is_applied(file: BinaryIO, item: Row) -> bool:
+    digest, left = hashlib.sha256(), item["size_bytes"]
+    while left >= 0 and (piece := file.read(2**18)):  # It may have grown to any size.
+        digest.update(piece)
+        left -= len(piece)
+    return bool(digest.hexdigest() == item["revision"])

@@ -1,0 +1,11 @@
+from msgspec import Struct
+
+
+class Hit(Struct):
+    id: int
+    """The item's."""
+    connection_id: int
+    title: str
+    snippet: str
+    """Plain text from the document. Escape it before you show it as HTML."""
+    score: float
