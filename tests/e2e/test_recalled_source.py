@@ -1,8 +1,7 @@
-from tests.harness.sources import write_folder
-
 from tests.harness.contract import problem
 from tests.harness.knowledge import Source
 from tests.harness.market import govern, publish
+from tests.harness.sources import write_folder
 from tests.harness.sse import follow
 from tests.harness.subscribers import deliver_again
 from tests.harness.waiting import eventually

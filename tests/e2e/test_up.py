@@ -151,7 +151,7 @@ def test_the_demo_prints_the_frame_that_the_stream_holds(demo):
 
 
 def test_the_demos_curl_lines_work_when_pasted(demo):
-    follow, recall, browse = demo.curl_lines()
+    follow, recall, browse, scan, search = demo.curl_lines()
     with subprocess.Popen(f"exec {follow}", shell=True, stdout=subprocess.PIPE, text=True) as curl:
         try:
             received = payloads(curl.stdout)
@@ -164,6 +164,9 @@ def test_the_demos_curl_lines_work_when_pasted(demo):
     assert {asset["id"]: asset["status"] for asset in assets} == {
         payload["resourceRef"]["resourceId"]: "recalled" for payload in (replayed, live)
     }
+    assert json.loads(subprocess.check_output(scan, shell=True))["state"] == "pending"
+    hits = until(lambda: json.loads(subprocess.check_output(search, shell=True))["items"])
+    assert [hit["title"] for hit in hits] == ["Recalls"]
 
 
 def test_secrets_are_private_and_no_parent_is_opened_up(demo):

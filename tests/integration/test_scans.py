@@ -2,11 +2,11 @@ import asyncio
 import shutil
 
 import pytest
-from tests.harness.sources import fingerprint, write_folder, write_large_snapshot
 
 from tests.harness.contract import emitted, problem
 from tests.harness.jobs import enqueue, job_in
 from tests.harness.knowledge import CONNECTIONS, Source, counts
+from tests.harness.sources import fingerprint, write_folder, write_large_snapshot
 from tests.harness.waiting import eventually
 from tidings_services.knowledge.scans.schedule import StartDueScans
 

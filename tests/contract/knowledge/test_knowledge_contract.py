@@ -1,8 +1,8 @@
 import pytest
-from tests.harness.sources import write_folder
 
 from tests.harness.contract import Contract, declared, emitted, problem
 from tests.harness.knowledge import CONNECTIONS, COUNTS, Source
+from tests.harness.sources import write_folder
 from tests.harness.waiting import eventually
 from tidings_services.knowledge.recalls.actions import block_sources
 
