@@ -11,6 +11,7 @@ class AiSettings(Settings, frozen=True):
     ai_model: str | None = None
     ai_timeout_seconds: Seconds = 120
     ai_max_active_tasks: Count = 10
+    ai_max_tasks_per_hour: Count = 200
     ai_max_output_tokens: Count = 2048
     ai_max_prompt_characters: Count = 100_000
     ai_retention_days: Days = 30

@@ -90,6 +90,41 @@ async def test_other_refusals_fail_at_once(provider, alice):
     assert len(provider.bodies) == len(codes)
 
 
+async def test_a_redirect_is_not_followed(provider, alice):
+    again = {"Location": f"{provider.url}/chat/completions"}
+    provider.answer([web.Response(status=307, headers=again)])
+    assert (await run(alice))["error"]["code"] == "provider_rejected"
+    assert len(provider.bodies) == 1
+
+
+async def test_a_refusal_inside_the_stream_counts_as_its_status(ai, provider, alice):
+    codes = (408, 429, 500, "400", 402)
+    provider.answer(*(["So", {"error": {"message": COMPLAINT, "code": code}}] for code in codes))
+    task_id = await create(alice)
+    for _ in range(3):
+        await skip_backoff(ai.runtime.database)
+    await task_with(alice, task_id, state="failed")
+    assert await errors_of_last_job(ai) == [
+        "provider_timeout: HTTP 408",
+        "provider_rate_limited: HTTP 429",
+        "provider_interrupted: APIError",
+        "provider_rejected: HTTP 400",
+    ]
+    assert (await run(alice))["error"]["code"] == "provider_denied"
+    assert len(provider.bodies) == len(codes)
+
+
+async def test_a_malformed_usage_count_costs_only_that_count(provider, alice):
+    bad = [{"prompt_tokens": n, "completion_tokens": 2} for n in (-1, 2**31, 1.5, "many", {})]
+    for usage in [*bad, "none", [1]]:
+        provider.answer([chunk("stop", content="So") | {"usage": usage}])
+        task = await run(alice)
+        kept = 2 if usage in bad else None
+        assert task["output"] == "So"
+        assert task["usage"] == {"prompt_tokens": None, "completion_tokens": kept}
+    assert len(provider.bodies) == 7
+
+
 async def test_a_gateway_that_stays_down_fails_the_task_after_five_attempts(system, provider):
     url = f"http://127.0.0.1:{free_port()}/v1"
     ai = await system.start("ai", **provider.settings(ai_base_url=url))

@@ -134,3 +134,24 @@ async def test_one_user_gets_neither_past_the_cap_nor_all_the_slots(system, prov
     for task_id in accepted:
         await task_with(alice, task_id, state="done")
     await create(alice)
+
+
+async def test_a_user_creates_only_so_many_tasks_an_hour_across_replicas(system, provider):
+    settings = provider.settings(ai_max_tasks_per_hour=3)
+    one, two = [await Contract.of(await system.start("ai", **settings)) for _ in "12"]
+    alice, database = one.client(), await system.database("ai")
+    first = {"json": {"prompt": "A"}, "headers": {"Idempotency-Key": "k"}, "params": {"wait": 30}}
+    assert (await alice.post(TASKS, **first)).status_code == 200
+    await database.execute("update task set created_at = now() - interval '50 minutes'")
+
+    clients = [alice, two.client()] * 5
+    answers = await asyncio.gather(*(each.post(TASKS, json={"prompt": "B"}) for each in clients))
+    refused = [answer for answer in answers if answer.status_code != 202]
+    assert [problem(answer) for answer in refused] == [(429, "hourly_limit_reached")] * 8
+    assert 500 < int(refused[0].headers["Retry-After"]) <= 600
+    assert (await alice.post(TASKS, **first)).status_code == 200
+    await create(one.client("bob"))
+
+    await database.execute("update task set created_at = created_at - interval '10 minutes'")
+    await create(alice)
+    assert problem(await alice.post(TASKS, json={"prompt": "C"})) == (429, "hourly_limit_reached")

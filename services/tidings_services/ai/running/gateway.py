@@ -1,6 +1,7 @@
 """One streamed call to the gateway. Nothing else imports `openai`."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,6 +34,8 @@ class Gateway:
             api_key=settings.ai_api_key or "none",
             timeout=openai.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
             max_retries=0,
+            # A redirect would take the prompt to a server that nobody configured.
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
         ).chat.completions
 
     async def ask(
@@ -61,10 +64,17 @@ class Gateway:
         except openai.APITimeoutError:
             fault = Fault(Code.PROVIDER_TIMEOUT, "nothing within TIDINGS_AI_TIMEOUT_SECONDS")
         except Exception as error:
-            code = Code.PROVIDER_INTERRUPTED if answering else Code.PROVIDER_UNAVAILABLE
-            fault = Fault(code, type(error.__cause__ or error).__name__)
+            fault = _breakage(error, answering)
         # Whatever broke after the finish_reason has cost us the usage counts at most.
         return reading.finish() or fault
+
+
+def _breakage(error: Exception, answering: bool) -> Fault:
+    # A gateway that has already answered 200 can only put its refusal into the stream.
+    if isinstance(error, openai.APIError) and (status := re.fullmatch(r"4\d\d", error.code or "")):
+        return _refusal(int(status[0]), "")
+    code = Code.PROVIDER_INTERRUPTED if answering else Code.PROVIDER_UNAVAILABLE
+    return Fault(code, type(error.__cause__ or error).__name__)
 
 
 def _refusal(status: int, retry_after: str) -> Fault:

@@ -2,9 +2,8 @@
 
 import codecs
 from collections.abc import Callable
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from tidings_services.ai.endings import FinishReason
 from tidings_services.ai.running.answers import Finish
@@ -13,8 +12,7 @@ from tidings_services.ai.running.answers import Finish
 # characters than this, so an answer that is within its limit passes both counts.
 _CHARACTERS_PER_TOKEN = 16
 _NO_FINISH = (None, "", "error", "abort")
-
-_Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_MAX_COUNT = 2**31 - 1
 
 
 class _Delta(Struct):
@@ -29,14 +27,10 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
-class _Usage(Struct):
-    prompt_tokens: _Count | None = None
-    completion_tokens: _Count | None = None
-
-
 class Chunk(Struct):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: object = None
+    """Unchecked, so that a bad count cannot cost us the text or the finish_reason beside it."""
 
 
 class Reading:
@@ -45,7 +39,7 @@ class Reading:
         self._chunks_left = max_tokens
         self._characters_left = max_tokens * _CHARACTERS_PER_TOKEN
         self._reason: FinishReason | None = None
-        self._usage = _Usage()
+        self._usage: object = None
         # JSON can escape half of a surrogate pair, and a chunk can end between the halves.
         self._utf16 = codecs.getincrementaldecoder("utf-16-le")("replace")
 
@@ -67,7 +61,11 @@ class Reading:
         """None unless the gateway said why it stopped: `[DONE]` also follows a broken answer."""
         if self._reason is None:
             return None
-        return Finish(self._reason, self._usage.prompt_tokens, self._usage.completion_tokens)
+        return Finish(self._reason, self._count("prompt_tokens"), self._count("completion_tokens"))
+
+    def _count(self, name: str) -> int | None:
+        count = getattr(self._usage, name, None)
+        return count if type(count) is int and 0 <= count <= _MAX_COUNT else None
 
     def _take_text(self, delta: _Delta) -> bool:
         text = delta.content or ""

@@ -30,6 +30,11 @@ created_at, finished_at
 _LOCK_OWNER = "select pg_advisory_xact_lock(hashtextextended($1, 0))"
 _FIND_BY_KEY = f"select {_BRIEF} from task where {_OWNED} and idempotency_key = $3"
 _COUNT_ACTIVE = f"select count(*) from task where {_OWNED} and finished_at is null"
+# The oldest of the user's latest $3 tasks must be an hour old before there may be another.
+_SECONDS_TO_WAIT = f"""
+select ceil(extract(epoch from created_at + interval '1 hour' - clock_timestamp()))::integer
+from task where {_OWNED} order by id desc offset $3::bigint - 1 limit 1
+"""
 _ADD = """
 insert into task (tenant_id, owner_id, idempotency_key, request_hash, messages, max_tokens)
 values ($1, $2, $3, $4, $5, $6) returning id
@@ -96,23 +101,31 @@ async def _add(runtime: Runtime, caller: Caller, new: NewTask, key: str | None) 
     messages = msgspec.json.encode(new.conversation)
     request_hash = hashlib.sha256(b"%d%b" % (new.max_tokens or 0, messages)).hexdigest()
     async with runtime.transaction() as tx:
-        # One request of a user at a time, so that neither the key nor the cap has a race.
+        # One request of a user at a time, so that neither the key nor a cap has a race.
         await tx.execute(_LOCK_OWNER, digest(*caller.owner))
         if key and (earlier := await tx.fetchrow(_FIND_BY_KEY, *caller.owner, key)):
             if earlier["request_hash"] != request_hash:
                 detail = "This Idempotency-Key was used for another request."
                 raise Problem(409, "idempotency_key_reused", detail)
             return earlier
-        most = settings.ai_max_active_tasks
-        if await tx.fetchval(_COUNT_ACTIVE, *caller.owner) >= most:
-            detail = f"A user may have {most} unfinished tasks. Wait for one, or cancel one."
-            raise Problem(429, "too_many_tasks", detail, {"Retry-After": "5"})
+        await _check_caps(tx, caller, settings)
         max_tokens = new.max_tokens or settings.ai_max_output_tokens
         task_id = await tx.fetchval(
             _ADD, *caller.owner, key, request_hash, messages.decode(), max_tokens
         )
         [row] = await tx.fetch(_SET_JOB, task_id, await tx.enqueue(RunTask(task_id=task_id)))
     return row
+
+
+async def _check_caps(tx: Queries, caller: Caller, settings: AiSettings) -> None:
+    most = settings.ai_max_tasks_per_hour
+    if (seconds := await tx.fetchval(_SECONDS_TO_WAIT, *caller.owner, most) or 0) > 0:
+        detail = f"A user may create {most} tasks an hour. Try again in {seconds} s."
+        raise Problem(429, "hourly_limit_reached", detail, {"Retry-After": str(seconds)})
+    most = settings.ai_max_active_tasks
+    if await tx.fetchval(_COUNT_ACTIVE, *caller.owner) >= most:
+        detail = f"A user may have {most} unfinished tasks. Wait for one, or cancel one."
+        raise Problem(429, "too_many_tasks", detail, {"Retry-After": "5"})
 
 
 def _check(new: NewTask, settings: AiSettings) -> None:
