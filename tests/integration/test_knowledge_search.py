@@ -70,6 +70,11 @@ async def test_every_format_is_found_and_announced_once_with_nats_down(system, s
         "page.html": "<script>secret()</script><style>.secret{}</style><p>fruit <b>guava</b>",
         "paper.pdf": pdf("fruit lychee"),
         "README": "fruit quince",
+        "NEWS.Debian": "fruit fig",
+        "prices.csv": "fruit,plum",
+        "data.v2": b"fruit\0",
+        "wide.txt": "fruit 水果".encode("utf-16"),
+        "gbk.html": "<meta charset=gbk>fruit 水果".encode("gbk"),
         "broken.pdf": b"%PDF-1.4 fruit",
         "latin.md": b"fruit caf\xe9",
         "photo.png": b"fruit",
@@ -77,15 +82,16 @@ async def test_every_format_is_found_and_announced_once_with_nats_down(system, s
     source = await Source.connect(knowledge, write_folder(root / "docs", files), auto_apply=True)
     event = await announced(knowledge, await source.scan())
 
-    assert set(await source.search("fruit")) == {"notes", "plain", "page", "paper", "README"}
+    readable = {"notes", "plain", "page", "paper", "README", "NEWS", "prices"}
+    assert set(await source.search("fruit")) == readable
     assert await source.search("secret") == []
     [hit] = (await page(source, "guava"))["items"]
     assert set(hit) == {"id", "connection_id", "title", "snippet", "score"}
     assert (hit["connection_id"], hit["snippet"]) == (source.id, "fruit guava")
     assert (await source.get(f"/items/{hit['id']}"))["title"] == "page"
-    assert sorted((await statuses(source)).values()) == ["indexed"] * 5 + ["unreadable"] * 3
+    assert sorted((await statuses(source)).values()) == ["indexed"] * 7 + ["unreadable"] * 6
     payload = event["payloadSummary"]
-    assert (payload["type"], payload["unreadable"]) == ("projection_status", 3)
+    assert (payload["type"], payload["unreadable"]) == ("projection_status", 6)
     assert (event["tenantId"], event["ownerUserId"]) == ("acme", "alice")
 
     await source.scan()
@@ -128,13 +134,21 @@ async def test_english_and_chinese_queries_find_what_they_mean(knowledge, root):
     assert (await knowledge.client_with().get(SEARCH, params={"q": "run"})).status_code == 401
 
 
-async def test_a_title_outranks_a_body_and_results_are_paged(knowledge, root):
+async def test_a_title_or_heading_outranks_a_body_and_results_are_paged(knowledge, root):
     files = {"a.md": "otter", "b.md": "otter " * 500, "otters.md": "nothing", "z.md": "seal"}
     source = await indexed(knowledge, root / "docs", files)
     first = await page(source, "otter", limit=2)
     last = await page(source, "otter", limit=2, offset=first["next_offset"])
     assert [hit["title"] for hit in first["items"] + last["items"]] == ["otters", "b", "a"]
     assert last["next_offset"] is None
+
+    files = {
+        "seals.md": "Seals\n" + "grey seal " * 50,
+        "p1.html": "<title>Grey seal</title><p>Text",
+        "p2.md": "---\ntags: x\n---\n\n# Grey seals\n\nText",
+    }
+    source = await indexed(knowledge, root / "more", files)
+    assert (await source.search("grey seal"))[2] == "seals"
 
 
 async def test_the_end_of_a_document_too_rich_for_one_tsvector_is_found(knowledge, root):
@@ -222,6 +236,26 @@ async def test_a_slow_twin_does_not_overwrite_newer_text(knowledge, root, monkey
     await settled(knowledge)
     assert (await source.search("old"), await source.search("newer")) == ([], ["a"])
     assert len(await updates(knowledge)) == 2
+
+
+async def test_what_a_replica_that_cannot_scan_applies_waits_for_one_that_can(
+    system, scanning, knowledge, root
+):
+    source = await Source.connect(knowledge, write_folder(root / "docs", {"a.md": "otter"}))
+    scan = await source.scan()
+    await knowledge.stop()
+    reader = await system.start("knowledge")
+    source = Source(reader.client(), source.id)
+    assert (await source.apply(scan)).status_code == 200
+    for worker in reader.runtime.jobs.workers:
+        await worker.run_once()
+    jobs = "select state, attempt from tidings_job where kind = 'knowledge.index'"
+    assert [tuple(job) for job in await reader.runtime.database.fetch(jobs)] == [("pending", 0)]
+    assert (await statuses(source), await updates(reader)) == ({"a": None}, [])
+
+    await system.start("knowledge", **scanning)
+    await announced(reader, scan)
+    assert await source.search("otter") == ["a"]
 
 
 async def test_start_up_rebuilds_only_what_is_outdated(system, scanning, knowledge, root):

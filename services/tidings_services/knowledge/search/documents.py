@@ -1,6 +1,8 @@
 """Reads a batch of items' files into what the index stores. It blocks, so it runs in a thread."""
 
 import hashlib
+import mimetypes
+import re
 import time
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -23,10 +25,18 @@ INDEX_VERSION = 1
 _BATCH_CHARACTERS = 1_000_000
 _BATCH_SECONDS = 2
 _TITLE_CHARACTERS = 500
+# A short first line with more below it, after any front matter. Of a page, that is its <title>.
+_HEADING = re.compile(r"(?:---\n(?:.*\n){0,100}?---\n)?\n*(.{1,120})\n+.")
 _FORMATS = {
     **dict.fromkeys((".md", ".markdown", ".mdx", ".txt", ".text", ".rst", ".adoc"), Format.TEXT),
     **dict.fromkeys((".html", ".htm", ".xhtml"), Format.HTML),
     ".pdf": Format.PDF,
+}
+# Python's own table, not the host's. Some of these are made of text, but not for reading: SVG, RTF.
+_NOT_TEXT = {
+    suffix
+    for suffix, media_type in mimetypes.MimeTypes().types_map[True].items()
+    if not media_type.startswith("text/")
 }
 
 
@@ -57,7 +67,7 @@ def read_batch(extractor: Extractor, root: str, location: Location, items: Seque
             batch.gone.add(item["item_id"])
         elif extracted := _text_of(extractor, root, location, item):
             status, text = extracted
-            title = " ".join(terms_of(item["title"][:_TITLE_CHARACTERS]))
+            title = _title_terms(item["title"], text)
             batch.read[item["item_id"]] = Document(status, item["revision"], title, *analyse(text))
             characters += len(text)
         else:
@@ -67,13 +77,19 @@ def read_batch(extractor: Extractor, root: str, location: Location, items: Seque
     return batch
 
 
+def _title_terms(title: str, text: str) -> str:
+    """A file's name often says little, so the document's own heading counts as much."""
+    heading = found[1] if (found := _HEADING.match(text)) else ""
+    return " ".join(terms_of(f"{title[:_TITLE_CHARACTERS]} {heading}"))
+
+
 def _text_of(
     extractor: Extractor, root: str, location: Location, item: Row
 ) -> tuple[Status, str] | None:
     suffix = PurePosixPath(item["path"]).suffix.lower()
     form, in_folder = _FORMATS.get(suffix), location.kind is Kind.FOLDER
     # A downloader's names say nothing for sure: `4711`, `report.v2`.
-    if in_folder and suffix and not form:
+    if in_folder and not form and suffix in _NOT_TEXT:
         return Status.UNREADABLE, ""
     try:
         with open_item(root, location, item["path"]) as file:
