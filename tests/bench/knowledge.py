@@ -1,11 +1,12 @@
 """Scans, applies, indexes and rescans folders of two sizes: `python -m tests.bench.knowledge`.
 
-It reads peak memory from /proc, so it needs Linux.
+It reads peak memory and CPU time from /proc, so it needs Linux.
 """
 
 import argparse
 import asyncio
 import itertools
+import os
 import random
 import re
 import secrets
@@ -21,7 +22,7 @@ from tests.harness.servers import LocalServers
 from tests.harness.system import System
 from tidings.stack.postgres import Cluster
 
-PHASES = ["scan", "apply", "index", "rescan", "total"]
+PHASES = ["scan", "apply", "index", "rescan", "total", "service CPU", "PostgreSQL CPU"]
 
 
 def write_documents(folder, count):
@@ -43,10 +44,28 @@ def peak_mib(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
 
+def children_of(pid):
+    listings = Path(f"/proc/{pid}/task").glob("*/children")
+    return [child for path in listings for child in path.read_text().split()]
+
+
 def children_mib(pid):
     with suppress(OSError, TypeError):  # One has just ended.
-        listings = Path(f"/proc/{pid}/task").glob("*/children")
-        return sum(peak_mib(child) for path in listings for child in path.read_text().split())
+        # Until it has started its own program, a child shows its parent's memory.
+        return sum(
+            peak_mib(child)
+            for child in children_of(pid)
+            if b"extraction.py" in Path(f"/proc/{child}/cmdline").read_bytes()
+        )
+    return 0
+
+
+def cpu_seconds(pid):
+    """With its children's, whether they have ended or not."""
+    with suppress(OSError):
+        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+        own = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+        return own + sum(map(cpu_seconds, children_of(pid)))
     return 0
 
 
@@ -64,7 +83,7 @@ async def until(database, query):
     raise TimeoutError(query)
 
 
-async def measure(system, root, count):
+async def measure(system, postgres_pid, root, count):
     queries = await asyncio.to_thread(write_documents, root / "docs", count)
     replica = await system.spawn("knowledge", scan_enabled=True, scan_root=root)
     database, pid = await system.database("knowledge"), replica.process.pid
@@ -84,6 +103,7 @@ async def measure(system, root, count):
     async def apply():
         (await source.apply((await source.get())["last_scan"])).raise_for_status()
 
+    before = {"service CPU": cpu_seconds(pid), "PostgreSQL CPU": cpu_seconds(postgres_pid)}
     async with asyncio.TaskGroup() as tasks:
         probing = tasks.create_task(probe())
         seconds = {"scan": await timed(scan()), "apply": await timed(apply())}
@@ -91,6 +111,8 @@ async def measure(system, root, count):
         seconds["rescan"] = await timed(scan())
         probing.cancel()
     seconds["total"] = sum(seconds.values())
+    seconds["service CPU"] = cpu_seconds(pid) - before["service CPU"]
+    seconds["PostgreSQL CPU"] = cpu_seconds(postgres_pid) - before["PostgreSQL CPU"]
     assert (await source.get())["last_scan"]["unchanged"] == count
     assert (
         await database.fetchval("select count(*) from document where status = 'indexed'") == count
@@ -101,9 +123,11 @@ async def measure(system, root, count):
     print(f"  peak RSS {peak_mib(pid):.0f} MiB, and {max(children):.0f} MiB in extractors")
     p50, p99, worst = (1e3 * value for value in (cuts[49], cuts[98], max(latencies)))
     print(f"  API p50 {p50:.0f} ms, p99 {p99:.0f} ms, max {worst:.0f} ms")
-    for name, text in queries.items():
-        median = statistics.median([await timed(source.search(text)) for _ in range(9)])
-        print(f"  search, {name}: {median * 1e3:.0f} ms", flush=True)
+    for moment in ("at once", "after ANALYZE"):
+        for name, text in queries.items():
+            median = statistics.median([await timed(source.search(text)) for _ in range(9)])
+            print(f"  search {moment}, {name}: {median * 1e3:.0f} ms", flush=True)
+        await database.execute("analyze")  # Autovacuum gets to it in its own time.
     return seconds
 
 
@@ -112,9 +136,10 @@ async def main(sizes, directory):
     await postgres.start()
     try:
         results = []
+        pid = (directory / "postgres/data/postmaster.pid").read_text().split()[0]
         for run, count in enumerate(sizes):
             async with System(LocalServers, postgres, directory / str(run)) as system:
-                results.append(await measure(system, directory / str(run) / "root", count))
+                results.append(await measure(system, pid, directory / str(run) / "root", count))
     finally:
         await postgres.stop()
     print("ratio:", ", ".join(f"{p} {results[-1][p] / results[0][p]:.1f}" for p in PHASES))
