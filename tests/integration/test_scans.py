@@ -9,6 +9,7 @@ from tests.harness.knowledge import CONNECTIONS, Source, counts
 from tests.harness.sources import fingerprint, write_folder, write_large_snapshot
 from tests.harness.waiting import eventually
 from tidings_services.knowledge.scans.schedule import StartDueScans
+from tidings_services.knowledge.sources.tree import Tree
 
 
 @pytest.fixture
@@ -100,6 +101,17 @@ async def test_changes_wait_for_their_apply_and_a_missing_item_recovers(knowledg
     await source.apply(await source.scan())
     assert (await source.items())["b"] == ("available", 2)
     assert await knowledge.runtime.database.fetchval("select count(*) from item_version") == 5
+
+
+async def test_rescanning_an_unchanged_folder_opens_no_file(knowledge, docs, monkeypatch):
+    opened, real_open = [], Tree.open
+    monkeypatch.setattr(
+        Tree, "open", lambda tree, path: opened.append(path) or real_open(tree, path)
+    )
+    source = await Source.connect(knowledge, docs)
+    for _ in range(2):
+        assert (await source.scan())["observed"] == 2
+        assert sorted(opened) == ["a.md", "deep/b.md"]
 
 
 async def test_an_overtaken_scan_cannot_be_applied(knowledge, docs):
@@ -267,15 +279,22 @@ async def test_a_scheduled_scan_speaks_only_when_something_is_new(knowledge, doc
     runtime.jobs.scheduler.loop.stop()
     source = await Source.connect(knowledge, docs, scan_every_seconds=3600)
 
-    async def scheduled_scan():
+    async def tick():
+        """A connection that another job has locked is left for the next tick."""
         await job_in(runtime.database, await enqueue(runtime, StartDueScans()), "completed")
+        return await runtime.database.fetchval("select next_scan_at > now() from connection")
+
+    async def scheduled_scan():
+        await eventually(tick)
         scan = await source.ended((await source.get("/scans"))["items"][0]["id"])
         await runtime.database.execute("update connection set next_scan_at = now()")
         return scan
 
+    waiting = [await scheduled_scan() for _ in range(3)]
+    await source.apply(waiting[-1])
     await scheduled_scan()
-    await source.apply(await scheduled_scan())
-    await scheduled_scan()
+    kept = [len((await source.ended(scan["id"]))["changes"]["items"]) for scan in waiting]
+    assert kept == [2, 0, 2]
     assert await scan_events(knowledge) == ["completed"]
 
     docs.rename(docs.with_name("away"))
@@ -283,5 +302,5 @@ async def test_a_scheduled_scan_speaks_only_when_something_is_new(knowledge, doc
     await scheduled_scan()
     docs.with_name("away").rename(docs)
     await scheduled_scan()
-    assert len((await source.get("/scans"))["items"]) == 6
+    assert len((await source.get("/scans"))["items"]) == 7
     assert await scan_events(knowledge) == ["completed", "failed", "completed"]

@@ -45,6 +45,15 @@ select $1, * from unnest(
     $2::text[], $3::bigint[], $4::text[], $5::text[], $6::text[], $7::text[], $8::bigint[]
 )
 """
+# Or a schedule without `auto_apply` would store the same pending changes on every tick, for ever.
+_DROP_REPEATED_CHANGES = """
+delete from change where scan_id = (
+    select id from scan where id = $1 and scheduled and applied_at is null and snapshot_hash = (
+        select snapshot_hash from scan as before
+        where connection_id = scan.connection_id and id < scan.id order by id desc limit 1
+    )
+)
+"""
 
 
 async def complete_scan(
@@ -61,6 +70,7 @@ async def complete_scan(
     )
     if ended is None:
         return
+    await tx.execute(_DROP_REPEATED_CHANGES, connection["completed_scan_id"])
     remaining = iter(differences)
     while some := list(islice(remaining, ROWS_AT_ONCE)):
         await tx.execute(_ADD_CHANGES, scan_id, *zip(*some, strict=True))
