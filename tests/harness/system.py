@@ -30,6 +30,7 @@ ROOT = Path(__file__).parents[2]
 KEYS = generate_key_pair()
 PASSWORD = secrets.token_hex(8)
 TICKET_SECRET = secrets.token_hex(16)
+ENCRYPTION_KEY = secrets.token_hex(16)
 
 _TLS = ssl.create_default_context()  # Made once: each client would otherwise load the roots again.
 _numbers = itertools.count()
@@ -151,6 +152,7 @@ class System:
             "port": 0,
             "jwt_public_key": KEYS.public_pem,
             "ticket_secret": TICKET_SECRET,
+            "encryption_key": ENCRYPTION_KEY,
             "relay_enabled": True,
             "repair_seconds": 0.5,
         }

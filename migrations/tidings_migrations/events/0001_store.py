@@ -24,7 +24,12 @@ def upgrade() -> None:
             head_tag bigint not null default 0,
             -- The last position that retention has removed.
             floor bigint not null default 0,
-            floor_tag bigint not null default 0
+            floor_tag bigint not null default 0,
+            -- All up to this position is read, and so many events above it are read or deleted.
+            read_through bigint not null default 0,
+            read_above bigint not null default 0,
+            -- The owner has a webhook endpoint or a mail address.
+            has_channels boolean not null default false
         ) with (fillfactor = 50);
 
         create table event (
@@ -40,6 +45,8 @@ def upgrade() -> None:
             emitted_at timestamptz not null,
             stored_at timestamptz not null default now(),
             visible_at timestamptz not null,
+            mail_cap smallint,
+            read boolean not null default false,
             name text not null,
             event_type text not null,
             audience text not null,
@@ -52,6 +59,7 @@ def upgrade() -> None:
             source_revision text not null,
             resource_type text,
             resource_id text,
+            traceparent text,
             -- JSON as text, which keeps its order and may hold an escaped NUL. Null once deleted.
             payload text
         );

@@ -5,7 +5,7 @@ from tidings.database.pool import Row
 from tidings_services.ai.endings import MESSAGES, Code, FinishReason
 
 
-class TaskDone(Done, name="ai.task.done", audience=Audience.WEBHOOKS):
+class TaskDone(Done, name="ai.task.done", audience=Audience.WEBHOOKS, mail_cap=5):
     """Your task has its output. A count is null if the gateway did not report it."""
 
     task_id: int
@@ -14,7 +14,7 @@ class TaskDone(Done, name="ai.task.done", audience=Audience.WEBHOOKS):
     completion_tokens: int | None
 
 
-class TaskFailed(Error, name="ai.task.failed", audience=Audience.WEBHOOKS):
+class TaskFailed(Error, name="ai.task.failed", audience=Audience.WEBHOOKS, mail_cap=5):
     """Your task failed for good, or was cancelled."""
 
     task_id: int

@@ -4,15 +4,22 @@ from tidings import Runtime, Service
 from tidings.broker import subjects
 from tidings.inbox.inbox import Inbox
 from tidings.streams import routes as streams
+from tidings_services.events.channels.routes import list_event_types
+from tidings_services.events.feed import routes as feed
 from tidings_services.events.ingest.catalogs import Catalogs
 from tidings_services.events.ingest.intake import Intake, IntakeSettings
 from tidings_services.events.ingest.revealer import Revealer
 from tidings_services.events.ingest.store import Store
 from tidings_services.events.ingest.subscriptions import SUBSCRIPTIONS_SIGNAL
+from tidings_services.events.mail import routes as mail
+from tidings_services.events.mail.setup import set_up_mail
 from tidings_services.events.retention import RETENTION
 from tidings_services.events.stream.history import StoredEvents
 from tidings_services.events.stream.routes import follow_events
 from tidings_services.events.topology import Topology, TopologySettings
+from tidings_services.events.webhooks import routes as webhooks
+from tidings_services.events.webhooks.events import WebhookDisabled
+from tidings_services.events.webhooks.setup import set_up_webhooks
 
 
 def _set_up(runtime: Runtime) -> None:
@@ -33,12 +40,22 @@ def _set_up(runtime: Runtime) -> None:
     runtime.signals.listen(SUBSCRIPTIONS_SIGNAL, topology.loop.wake)
     runtime.loops += [topology.loop, inbox.loop, Revealer(database, runtime.signals).loop]
     streams.set_up_streams(runtime, StoredEvents(database))
+    set_up_webhooks(runtime)
+    set_up_mail(runtime)
 
 
 service = Service(
     subjects.STORE,
     migrations="tidings_migrations.events",
     periodic=[RETENTION],
-    routes=[follow_events, streams.router],
+    events=[WebhookDisabled],
+    routes=[
+        follow_events,
+        streams.router,
+        feed.router,
+        list_event_types,
+        webhooks.router,
+        mail.router,
+    ],
     setup=_set_up,
 )

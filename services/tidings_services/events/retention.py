@@ -17,26 +17,36 @@ select replace(stream::text, '-', ''), max(position) from (
 _CUT = """
 with gone as (
     delete from event using unnest($1::uuid[], $2::bigint[]) as cut (key, through)
-    where stream = cut.key and position <= cut.through returning stream, position, tag, through
+    where stream = cut.key and position <= cut.through returning stream, position, tag, read
+), cut as (
+    select gone.stream, max(position) as through, (array_agg(tag order by position desc))[1] as tag,
+        count(*) filter (where read and position > read_through) as were_read
+    from gone join stream on stream.key = gone.stream group by gone.stream
 )
-update stream set floor = gone.position, floor_tag = gone.tag
-from gone where stream.key = gone.stream and gone.position = gone.through
+update stream set floor = through, floor_tag = tag, read_above = read_above - were_read
+from cut where stream.key = cut.stream
 """
-_INTERNAL = """
-delete from event where ctid = any(array(
-    select ctid from event
-    where position is null and audience = 'internal' and visible_at < now() - $1::interval
-    order by visible_at limit $2
-))
-"""
-# Only a shortcut: the sender of an early event holds it, and sends it again.
-_WAITING = """
-delete from waiting_event where ctid = any(array(
-    select ctid from waiting_event where kept_at < now() - $1::interval
-    limit $2 for update skip locked
-))
-"""
-_WAITING_DAYS = 1
+
+
+def _older(table: str, column: str, also: str = "true") -> str:
+    return f"""
+    delete from {table} where ctid = any(array(
+        select ctid from {table} where {column} < now() - $1::interval and {also}
+        order by {column} limit $2 for update skip locked
+    ))
+    """
+
+
+_KEPT_LIKE_EVENTS = [
+    _older("event", "visible_at", "position is null and audience = 'internal'"),
+    _older("delivery", "created_at"),
+    _older("mail", "created_at", "state <> 'pending'"),
+]
+_KEPT_A_DAY = [
+    _older("waiting_event", "kept_at"),  # Only a shortcut: its sender holds it, and resends it.
+    _older("mail_confirmation", "expires_at"),
+    _older("mail_allowance", "used_at"),
+]
 
 
 class PruneEvents(Job, name="events.prune", queue="retention", attempts=3, timeout=3600):
@@ -45,8 +55,10 @@ class PruneEvents(Job, name="events.prune", queue="retention", attempts=3, timeo
         days = attempt.runtime.get(RetentionSettings).event_retention_days
         while expired := await database.fetch(_EXPIRED, timedelta(days=days), PRUNE_BATCH):
             await _cut(database, *zip(*expired, strict=True))
-        await prune(database, _INTERNAL, days)
-        await prune(database, _WAITING, _WAITING_DAYS)
+        for statement in _KEPT_LIKE_EVENTS:
+            await prune(database, statement, days)
+        for statement in _KEPT_A_DAY:
+            await prune(database, statement, 1)
 
 
 async def _cut(database: Database, streams: tuple[str, ...], through: tuple[int, ...]) -> None:

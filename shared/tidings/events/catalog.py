@@ -48,6 +48,8 @@ class DeclaredEvent(msgspec.Struct, frozen=True, rename="camel", omit_defaults=T
     fields: dict[str, Field]
     """The allowlist: every field that the payload may have."""
     description: str = ""
+    mail_cap: Annotated[int, msgspec.Meta(ge=1, le=10_000)] | None = None
+    """The most mails of this event that one owner gets in an hour."""
 
 
 class Catalog(msgspec.Struct, frozen=True, omit_defaults=True):

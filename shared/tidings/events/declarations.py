@@ -61,13 +61,16 @@ class _EventMeta(msgspec.StructMeta):
         audience: Audience = Audience.INTERNAL,
         subtype: str | None = None,
         message: str | Mapping[str, str] | None = None,
+        mail_cap: int | None = None,
     ) -> "_EventMeta":
         event: Any = super().__new__(
             cls, class_name, bases, namespace, kw_only=True, frozen=True, rename="camel"
         )
         # A class without a name is a base for others, and inherits no declaration.
         event.__declaration__ = (
-            None if name is None else _declare(event, name, Audience(audience), subtype, message)
+            None
+            if name is None
+            else _declare(event, name, Audience(audience), subtype, message, mail_cap)
         )
         return event  # type: ignore[no-any-return]
 
@@ -85,6 +88,7 @@ class Event(_Declarable):
     - `audience`: who may see it; by default subscribing services only.
     - `subtype` and `message` (notifications): the payload's fixed `type` and `message`. A
       message may be a mapping from locale to text. Both default to words from the name.
+    - `mail_cap`: for a chatty event, the most mails that one owner gets of it in an hour.
     """
 
 
@@ -121,6 +125,7 @@ def _declare(
     audience: Audience,
     subtype: str | None,
     message: str | Mapping[str, str] | None,
+    mail_cap: int | None,
 ) -> Declaration:
     if not re.match(EVENT_NAME, name) or len(name) > LONGEST_NAME:
         raise DeclarationError(
@@ -133,6 +138,9 @@ def _declare(
     if event_type is not EventType.NOTIFICATION and (subtype or message):
         raise DeclarationError(f"{name}: only a notification has a subtype and a fixed message")
 
+    if mail_cap is not None and not 1 <= mail_cap <= 10_000:
+        raise DeclarationError(f"{name}: `mail_cap` must be between 1 and 10000")
+
     fields = dict(_EVERY_NOTIFICATION if event_type is EventType.NOTIFICATION else _EVERY_PAYLOAD)
     for field in msgspec.structs.fields(event):
         if field.encode_name in fields:
@@ -144,7 +152,9 @@ def _declare(
     messages = {"en": message} if isinstance(message, str) else message
     return Declaration(
         name,
-        DeclaredEvent(event_type, audience, fields, inspect.cleandoc(event.__doc__ or "")),
+        DeclaredEvent(
+            event_type, audience, fields, inspect.cleandoc(event.__doc__ or ""), mail_cap
+        ),
         subtype or "_".join(words),
         {locale.lower(): text for locale, text in messages.items()},
     )

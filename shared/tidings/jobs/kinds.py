@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
@@ -70,6 +71,10 @@ class Job(_Declarable):
     async def finalise(self, tx: "Transaction", ending: Ending) -> None:
         """Commits together with every discard or cancel, whatever caused it."""
 
+    def slots(self) -> Mapping[str, int]:
+        """Names, each with a limit: at most that many of the queue's jobs run with it at a time."""
+        return {}
+
 
 def policy_of(kind: type[object]) -> Policy:
     policy: Policy | None = getattr(kind, "__policy__", None)
@@ -80,6 +85,10 @@ def policy_of(kind: type[object]) -> Policy:
 
 def has_finaliser(kind: type[Job]) -> bool:
     return kind.finalise is not Job.finalise
+
+
+def has_slots(kind: type[Job]) -> bool:
+    return kind.slots is not Job.slots
 
 
 def _policy(class_name: str, keywords: dict[str, Any]) -> Policy:

@@ -1,5 +1,8 @@
 """How an attempt can end, and the states that a job goes through."""
 
+import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -66,3 +69,12 @@ class Ending(NamedTuple):
     """Of the last attempt: `cancelled`, `discarded`, `failed`, `timed_out` or `lost`."""
     reason: str
     """What `Discard` or `Retry` said, or the error."""
+
+
+def retry_after_seconds(header: str) -> float:
+    """For `Retry` or `Snooze`: HTTP's `Retry-After`, a number of seconds or a date. Otherwise 0."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(header)
+        seconds = mktime_tz(date) - time.time() if date else float(header)
+        return seconds if seconds > 0 else 0
+    return 0

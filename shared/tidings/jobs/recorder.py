@@ -9,7 +9,7 @@ import msgspec
 from tidings.database.pool import OUTAGES, Database
 from tidings.database.signals import Signals
 from tidings.jobs import table
-from tidings.jobs.kinds import Job, has_finaliser, policy_of
+from tidings.jobs.kinds import Job, has_finaliser, has_slots, policy_of
 from tidings.jobs.outcomes import FINISHED, Ending, JobState
 from tidings.jobs.table import JOBS_SIGNAL, Claimed, Result
 from tidings.jobs.waiters import FINISHED_SIGNAL
@@ -48,6 +48,7 @@ class Recorder:
     async def run_once(self) -> None:
         async with self._writing:
             results = [result for _, result in self.unrecorded.values()]
+            frees_slots = any(has_slots(self._kinds[j.kind]) for j, _ in self.unrecorded.values())
             if not results:
                 return
             await table.record(self._database, results)
@@ -57,3 +58,5 @@ class Recorder:
             self._signals.send(FINISHED_SIGNAL, finished)
         if any(result.state not in FINISHED and not result.delay for result in results):
             self._signals.send(JOBS_SIGNAL)
+        elif frees_slots:
+            self._signals.send_to_any(JOBS_SIGNAL)

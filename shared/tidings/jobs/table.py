@@ -8,6 +8,7 @@ from uuid import UUID
 import msgspec
 
 from tidings.database.pool import Queries
+from tidings.errors import DeclarationError
 from tidings.jobs.kinds import Job, policy_of
 from tidings.jobs.outcomes import FAILURES, JobState, Outcome
 from tidings.keys import digest
@@ -15,12 +16,12 @@ from tidings.keys import digest
 JOBS_SIGNAL = "jobs"
 
 _ENQUEUE = """
-select tidings_enqueue($1, $2, $5, coalesce($3, now()) + make_interval(secs => $4), $6)
+select tidings_enqueue($1, $2, $5, coalesce($3, now()) + make_interval(secs => $4), $6, $7, $8)
 """
 
 _ENQUEUE_MANY = """
-insert into tidings_job (kind, args, event_id)
-select * from unnest($1::text[], $2::text[], $3::uuid[]) returning id
+insert into tidings_job (kind, args, slots, event_id, traceparent)
+select * from unnest($1::text[], $2::text[], $3::text[], $4::uuid[], $5::text[]) returning id
 """
 
 _CLAIMED = """
@@ -44,6 +45,13 @@ update tidings_job as job
 set state = 'running', attempt = attempt + 1, started_at = now(),
     run_at = now() + make_interval(secs => $4)
 from due where job.id = due.id returning {_CLAIMED}
+"""
+
+_START = f"""
+update tidings_job as job
+set state = 'running', attempt = attempt + 1, started_at = now(), lane = 'queue',
+    run_at = now() + make_interval(secs => $2)
+where id = any($1::bigint[]) returning {_CLAIMED}
 """
 
 _TAKE_EXPIRED = f"""
@@ -160,16 +168,35 @@ async def enqueue(
     args = msgspec.json.encode(job).decode()
     key = None if unique is False else digest(args if unique is True else unique)
     kind = policy_of(type(job)).name
-    job_id: int = await connection.fetchval(_ENQUEUE, kind, args, at, delay, key, event_id)
+    job_id: int = await connection.fetchval(
+        _ENQUEUE, kind, args, at, delay, key, event_id, None, slots_of(job)
+    )
     return job_id
 
 
 async def enqueue_many(
-    connection: Queries, jobs: Sequence[Job], event_ids: Sequence[UUID] = ()
+    connection: Queries,
+    jobs: Sequence[Job],
+    event_ids: Sequence[UUID | None] = (),
+    traceparents: Sequence[str | None] = (),
 ) -> list[int]:
     kinds = [policy_of(type(job)).name for job in jobs]
     args = [msgspec.json.encode(job).decode() for job in jobs]
-    return [row[0] for row in await connection.fetch(_ENQUEUE_MANY, kinds, args, event_ids)]
+    slots = [slots_of(job) for job in jobs]
+    rows = await connection.fetch(_ENQUEUE_MANY, kinds, args, slots, event_ids, traceparents)
+    return sorted(row[0] for row in rows)
+
+
+def slots_of(job: Job) -> str | None:
+    slots = job.slots()
+    if slots and min(slots.values()) < 1:
+        raise DeclarationError(f"{policy_of(type(job)).name}: a slot's limit must be above zero")
+    return msgspec.json.encode(dict(slots), order="sorted").decode() if slots else None
+
+
+async def start(connection: Queries, ids: Sequence[int], lease: float) -> list[Claimed]:
+    """Claims jobs that the caller has locked."""
+    return [Claimed(*row) for row in await connection.fetch(_START, ids, lease)]
 
 
 async def claim(

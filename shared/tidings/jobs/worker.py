@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import msgspec
 import structlog
 
-from tidings.jobs import endings, results, table
+from tidings.jobs import endings, results, slots, table
 from tidings.jobs.attempt import Attempt
-from tidings.jobs.kinds import Job, policy_of
+from tidings.jobs.kinds import Job, has_slots, policy_of
 from tidings.jobs.outcomes import FAILURES, Discard, JobState, Retry, StaleAttempt
 from tidings.jobs.recorder import Recorder
 from tidings.jobs.table import Result
@@ -40,6 +40,8 @@ class Worker:
         self._kinds = kinds
         self._concurrency = concurrency
         self._lane = lane
+        self._queue = queue
+        self._has_slots = lane == "queue" and any(map(has_slots, kinds.values()))
         self._claimed_at = 0.0
         self._database = runtime.add_database(min(concurrency, runtime.jobs.settings.job_pool_size))
         self._backlog = False
@@ -58,22 +60,22 @@ class Worker:
             return
         runtime = self._runtime
         async with self._claiming:
-            claimed = await table.claim(
-                runtime.queue_database,
-                self._kinds,
-                room,
-                runtime.jobs.lease,
-                self._lane,
-            )
-            self._backlog = len(claimed) == room
+            claimed, self._backlog = await self._claim(room)
             for job in claimed:
                 attempt = Attempt(runtime, self._database, job)
                 self._claimed_at = time.monotonic()
                 self.running.add(attempt)
                 attempt.task = asyncio.create_task(self._run(attempt))
-        if self._backlog and claimed:
+        if self._backlog:
             await asyncio.sleep(0)  # So that the next claim can count on the slots of quick jobs.
             self.loop.wake()
+
+    async def _claim(self, room: int) -> tuple[list[table.Claimed], bool]:
+        database, lease = self._runtime.queue_database, self._runtime.jobs.lease
+        if self._has_slots:
+            return await slots.claim(database, self._queue, self._kinds, room, lease)
+        claimed = await table.claim(database, self._kinds, room, lease, self._lane)
+        return claimed, len(claimed) == room
 
     async def drain(self, seconds: float) -> None:
         """Waits for the running jobs, then interrupts the rest, which hand themselves back."""

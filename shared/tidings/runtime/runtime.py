@@ -1,6 +1,6 @@
 """One running replica of a service: its connections, its parts and its loops."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -45,6 +45,7 @@ class Runtime:
         self._environment = environment
         self._parts: dict[type, Any] = {}
         self._on_stopping: list[Callable[[], None]] = []
+        self._on_closing: list[Callable[[], Awaitable[None]]] = []
         self.settings = settings = self.configure(RuntimeSettings)
 
         config = self.configure(DatabaseSettings)
@@ -117,6 +118,10 @@ class Runtime:
         """Calls back as soon as shutdown begins, while requests are still being answered."""
         self._on_stopping.append(callback)
 
+    def on_closing(self, callback: Callable[[], Awaitable[None]]) -> None:
+        """Calls back once requests, jobs and loops have ended."""
+        self._on_closing.append(callback)
+
     def begin_shutdown(self) -> None:
         while self._on_stopping:
             self._on_stopping.pop()()
@@ -140,7 +145,8 @@ class Runtime:
                 await database.open()
                 stack.callback(database.close)
             stack.callback(self.signals.close)
-            stack.push_async_callback(self.broker.close)
+            for close in [self.broker.close, *self._on_closing]:
+                stack.push_async_callback(close)
             try:
                 await require_schema(self.database, self.service.name, self.service.migrations)
             except (Unavailable, ValueError) as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import asyncpg
 
+from tidings.broker.subjects import STORE
 from tidings.errors import SetupError
 from tidings.stack.log import Log
 from tidings.stack.nats import ADMIN, NatsServer
@@ -37,7 +38,11 @@ class Stack:
         if taken := {ADMIN, SUPERUSER, "nats"}.intersection(ports.services):
             raise SetupError(f"The local stack needs the name {min(taken)}: rename that service.")
         self.data_dir = data_dir
-        self._inherited = {**defaults, **os.environ}
+        self._inherited = {
+            "TIDINGS_PUBLIC_URL": f"http://{HOST}:{ports.services[STORE]}",
+            **defaults,
+            **os.environ,
+        }
         self.secrets = secrets
         self.postgres = Cluster(
             data_dir / "postgres",
@@ -124,6 +129,7 @@ class Stack:
             "TIDINGS_PORT": str(port),
             "TIDINGS_JWT_PUBLIC_KEY": self.secrets.signing_key.public_pem,
             "TIDINGS_TICKET_SECRET": self.secrets.derive("tickets"),
+            "TIDINGS_ENCRYPTION_KEY": self.secrets.derive("encryption"),
         }
         return LocalService(
             name, port, service_environment(self._inherited, wiring), self._log(name)

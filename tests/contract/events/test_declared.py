@@ -1,12 +1,19 @@
 """The events service against its OpenAPI document and its catalog."""
 
 from tests.harness.contract import Contract, declared, problem
+from tests.harness.mail import MAIL, MailServer, link_in
+from tests.harness.shop import emit_steps
 from tests.harness.sse import STREAM, follow
+from tests.harness.webhooks import LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
 
+FEED = "/api/v1/feed"
 TICKETS = "/api/v1/stream-tickets"
 
 
-async def test_every_operation_is_as_documented_and_no_event_is_declared(events):
+async def test_every_operation_is_as_documented_and_one_event_is_declared(system):
+    smtp, receiver = await MailServer.start(system), await Receiver.start(system)
+    events = await system.start("events", **smtp.settings, **LOOPBACK)
+    shop = (await (await system.start("shop")).connected()).runtime
     contract = await Contract.of(events)
     alice, nobody = contract.client(), contract.client_with()
     for path in ("/healthz", "/readyz", "/metrics", "/tidings.js"):
@@ -17,9 +24,35 @@ async def test_every_operation_is_as_documented_and_no_event_is_declared(events)
         assert stream.response.headers["cache-control"] == "no-store"
         assert stream.response.headers["x-accel-buffering"] == "no"
 
+    await alice.get("/api/v1/event-types")
+    hook = f"{WEBHOOKS}/{(await add_webhook(alice, receiver.url))['id']}"
+    await alice.put(MAIL, json={"address": "alice@example.com", "events": ["shop.*"]})
+    await alice.post(f"{MAIL}/confirmations")
+    [first, _] = await smtp.received(2)
+    for link in (link_in(first, "confirm"), link_in(first, "unsubscribe")):
+        await nobody.get(link)
+        await nobody.post(link)
+    assert (await nobody.post(link_in(first, "confirm"))).status_code == 410
+    [event_id] = await emit_steps(shop, [1])
+    [delivery] = await deliveries(alice, hook, "succeeded")
+    delivery = f"{hook}/deliveries/{delivery['id']}"
+    for path in (FEED, WEBHOOKS, hook, delivery, MAIL, f"{MAIL}/messages"):
+        await alice.get(path)
+    for path in (f"{FEED}/{event_id}/read", f"{FEED}/read", f"{delivery}/redeliver"):
+        await alice.post(path)
+    await alice.post(f"{hook}/test")
+    await alice.post(f"{hook}/rotate-secret")
+    await alice.post(f"{hook}/recover", json={"since": "2020-01-01T00:00:00Z"})
+    await alice.patch(hook, json={"disabled": True})
+    for path in (f"{FEED}/{event_id}", hook, MAIL):
+        await alice.delete(path)
+
     contract.assert_walked()
     assert contract.operations["GET", STREAM]["security"] == [{"token": []}, {"ticket": []}]
-    assert declared(events.runtime) == {}
+    fields = {"type", "message", "resourceRef", "timestamp", "reason"}
+    assert declared(events.runtime) == {
+        "events.webhook.disabled": ("notification", "webhooks", fields)
+    }
 
 
 async def test_refusals_are_documented_problems(system):

@@ -11,7 +11,7 @@ class OrderChanged(Notification, name="shop.order.changed", audience=Audience.WE
     note: str | None = None
 
 
-class ExportDone(Done, name="shop.export.done", audience=Audience.OWNER):
+class ExportDone(Done, name="shop.export.done", audience=Audience.OWNER, mail_cap=5):
     rows: int
 
 

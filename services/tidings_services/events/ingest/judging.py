@@ -29,6 +29,7 @@ class Candidate(NamedTuple):
     content_key: str
     after: UUID | None
     """The event that must be stored before this one."""
+    mail_cap: int | None
 
 
 def stream_key(tenant: str, user: str) -> str:
@@ -73,6 +74,7 @@ def judge(
         envelope.fact_key(),
         _content_key(envelope, declared),
         after,
+        declared.mail_cap,
     )
 
 

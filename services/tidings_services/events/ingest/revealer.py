@@ -3,7 +3,6 @@
 from tidings import Loop
 from tidings.database.pool import Database
 from tidings.database.signals import Signals
-from tidings.streams.routes import STREAM_SIGNAL
 from tidings_services.events.ingest.sequences import Sequences
 
 _DUE = """
@@ -36,5 +35,5 @@ class Revealer:
             places = [(row["id"], *sequences.next(row["stream"])) for row in due]
             await connection.execute(_PLACE, *zip(*places, strict=True), sequences.now)
             await sequences.save(connection)
-        self._signals.send(STREAM_SIGNAL, sequences.grown)
+        sequences.announce(self._signals)
         return len(due) == _BATCH

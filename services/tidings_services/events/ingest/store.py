@@ -12,7 +12,6 @@ from tidings.database.pool import Database
 from tidings.database.signals import Signals
 from tidings.events.verdicts import Reason, Refusal
 from tidings.outbox.writing import OUTBOX_SIGNAL
-from tidings.streams.routes import STREAM_SIGNAL
 from tidings_services.events.ingest.judging import Candidate
 from tidings_services.events.ingest.sequences import Sequences
 from tidings_services.events.ingest.sifting import EARLY, Stored, sift
@@ -23,12 +22,13 @@ _INSERT = """
 insert into event (
     id, stream, command_key, fact_key, content_key, position, tag, emitted_at, name, event_type,
     audience, tenant_id, owner_id, command_id, source_type, source_id, source_revision,
-    resource_type, resource_id, payload, visible_at
+    resource_type, resource_id, payload, visible_at, mail_cap
 )
 select * from unnest(
     $1::uuid[], $2::uuid[], $3::uuid[], $4::uuid[], $5::uuid[], $6::bigint[], $7::bigint[],
     $8::timestamptz[], $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[],
-    $15::text[], $16::text[], $17::text[], $18::text[], $19::text[], $20::text[], $21::timestamptz[]
+    $15::text[], $16::text[], $17::text[], $18::text[], $19::text[], $20::text[],
+    $21::timestamptz[], $22::smallint[]
 )
 """
 
@@ -92,8 +92,7 @@ class Store:
                 await connection.execute(_INSERT, *zip(*rows, strict=True))
                 await sequences.save(connection)
                 handed_on = await hand_on(connection, [candidate.envelope for candidate in fresh])
-        if sequences.grown:
-            self._signals.send(STREAM_SIGNAL, sequences.grown)
+        sequences.announce(self._signals)
         if handed_on:
             self._signals.send_to_any(OUTBOX_SIGNAL)
         return fates
@@ -124,4 +123,5 @@ def _row(candidate: Candidate, sequences: Sequences) -> tuple[Any, ...]:
         None if envelope.resource_id is None else str(envelope.resource_id),
         candidate.payload,
         visible_at,
+        candidate.mail_cap,
     )

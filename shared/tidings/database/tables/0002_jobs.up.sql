@@ -12,7 +12,8 @@ create table tidings_job (
     attempt integer not null default 0,
     failures integer not null default 0,
     -- Which worker takes it: its queue's; the one for suspects, after two workers in a row died
-    -- under it; or the one for finalisers, once it has an ending.
+    -- under it; or the one for finalisers, once it has an ending. While it is due but one of its
+    -- slots is full, it is parked.
     lane text not null default 'queue',
     -- It is a subscriber's, and so a dead letter if it is discarded.
     subscribed boolean not null default false,
@@ -20,6 +21,8 @@ create table tidings_job (
     event_id uuid,
     kind text not null,
     unique_key text,
+    -- JSON: the name and limit of each slot that it needs.
+    slots text,
     -- How it was given up, until its finaliser has committed.
     ending text,
     traceparent text,
@@ -30,6 +33,8 @@ create table tidings_job (
 
 create index tidings_job_waiting on tidings_job (kind, lane, run_at, id)
     where state in ('pending', 'retryable');
+create index tidings_job_parked on tidings_job (slots, run_at, id)
+    where lane = 'parked' and state in ('pending', 'retryable');
 create index tidings_job_running on tidings_job (kind, run_at) where state = 'running';
 create index tidings_job_finished on tidings_job (state, finished_at) where finished_at is not null;
 create index tidings_job_event on tidings_job (event_id) where event_id is not null;
@@ -41,14 +46,15 @@ create unique index tidings_job_unique on tidings_job (kind, unique_key)
 -- before the caller's change is visible, and that change would be swallowed.
 create function tidings_enqueue(
     kind text, args text default '{}', unique_key text default null,
-    run_at timestamptz default now(), event_id uuid default null, traceparent text default null
+    run_at timestamptz default now(), event_id uuid default null, traceparent text default null,
+    slots text default null
 ) returns bigint language plpgsql as $$
 #variable_conflict use_column
 declare
     job_id bigint;
 begin
-    insert into tidings_job as job (kind, args, unique_key, run_at, event_id, traceparent)
-    values ($1, $2, $3, $4, $5, $6)
+    insert into tidings_job as job (kind, args, unique_key, run_at, event_id, traceparent, slots)
+    values ($1, $2, $3, $4, $5, $6, $7)
     on conflict (kind, unique_key)
         where unique_key is not null and state = 'pending' and attempt = 0
     do update set run_at = least(job.run_at, excluded.run_at)

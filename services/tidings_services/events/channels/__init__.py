@@ -1,0 +1,1 @@
+"""What webhooks and mail share: choosing events, and being handed the new ones."""

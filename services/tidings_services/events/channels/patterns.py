@@ -1,0 +1,16 @@
+"""The event names and globs that an owner has asked for."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta
+
+from tidings.events.catalog import LONGEST_NAME
+from tidings.events.patterns import matches
+
+Pattern = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.*-]+$", max_length=LONGEST_NAME)]
+Patterns = Annotated[list[Pattern], Meta(max_length=50)]
+
+
+def wants(patterns: Iterable[str], name: str) -> bool:
+    return any(matches(name, pattern) for pattern in patterns)

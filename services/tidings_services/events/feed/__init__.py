@@ -1,0 +1,1 @@
+"""An owner's events as a list, with what has been read."""

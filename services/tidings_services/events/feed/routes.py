@@ -1,0 +1,58 @@
+from typing import Annotated
+from uuid import UUID
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, QueryParameter
+
+from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Limit
+from tidings_services.events.feed import actions
+from tidings_services.events.feed.views import Feed, Unread
+
+Name = Annotated[
+    str,
+    QueryParameter(
+        pattern=r"^[A-Za-z0-9_.*-]+$", max_length=200, description="A name; `*` is any text."
+    ),
+]
+IsUnread = Annotated[bool | None, QueryParameter(description="Only unread, or only read, events.")]
+Through = Annotated[
+    str | None, QueryParameter(description="A cursor. Newer events than this stay unread.")
+]
+
+
+@get("/", summary="List your events, newest first")
+async def get_feed(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    before: Before = NEWEST,
+    limit: Limit = 50,
+    name: Name = "*",
+    unread: IsUnread = None,
+) -> Feed:
+    return await actions.browse(runtime.database, caller, before, limit, name, unread)
+
+
+@post("/read", summary="Mark all as read", status_code=200)
+async def read_all(
+    runtime: CurrentRuntime, caller: CurrentCaller, through: Through = None
+) -> Unread:
+    return await actions.mark_all(runtime.database, caller, through)
+
+
+@post("/{event_id:uuid}/read", summary="Mark one as read", status_code=200)
+async def read_one(
+    runtime: CurrentRuntime, caller: CurrentCaller, event_id: FromPath[UUID]
+) -> Unread:
+    return await actions.mark(runtime.database, caller, event_id, delete=False)
+
+
+@delete("/{event_id:uuid}", summary="Delete one, from replays too")
+async def delete_one(
+    runtime: CurrentRuntime, caller: CurrentCaller, event_id: FromPath[UUID]
+) -> None:
+    await actions.mark(runtime.database, caller, event_id, delete=True)
+
+
+router = Router(
+    "/api/v1/feed", route_handlers=[get_feed, read_all, read_one, delete_one], tags=["feed"]
+)

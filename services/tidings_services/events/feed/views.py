@@ -1,0 +1,32 @@
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from msgspec import Struct
+
+from tidings.events.envelope import EventType
+
+
+class FeedEntry(Struct):
+    id: UUID
+    name: str
+    event_type: EventType
+    source_revision: int | str
+    payload: dict[str, Any]
+    """Exactly the `data:` of its frame."""
+    read: bool
+    visible_at: datetime
+
+
+class Feed(Struct):
+    items: list[FeedEntry]
+    next_before: int | None
+    """Pass it as `before` for the next page. Null on the last."""
+    unread_count: int
+    """Of the whole feed, whatever the filters."""
+    cursor: str
+    """From here a stream brings all that is newer than the first page, and nothing else."""
+
+
+class Unread(Struct):
+    unread_count: int

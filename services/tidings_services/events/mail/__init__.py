@@ -1,0 +1,1 @@
+"""Mail to the address that an owner has confirmed."""

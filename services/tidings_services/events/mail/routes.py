@@ -1,0 +1,50 @@
+from litestar import Router, delete, get, post, put
+from litestar.params import JSONBody
+
+from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Limit, Page, problems
+from tidings_services.events.mail import actions, pages
+from tidings_services.events.mail.views import Mail, Mailbox, NewMailSettings
+
+
+@get("/", summary="Get your address and the events that go to it")
+async def get_mailbox(runtime: CurrentRuntime, caller: CurrentCaller) -> Mailbox:
+    return await actions.find(runtime, caller)
+
+
+@put("/", summary="Set them; a new address gets a confirmation mail", responses=problems(429))
+async def set_mailbox(
+    runtime: CurrentRuntime, caller: CurrentCaller, data: JSONBody[NewMailSettings]
+) -> Mailbox:
+    return await actions.choose(runtime, caller, data)
+
+
+@delete("/", summary="Remove your address")
+async def remove_mailbox(runtime: CurrentRuntime, caller: CurrentCaller) -> None:
+    await actions.remove(runtime, caller)
+
+
+@post(
+    "/confirmations",
+    summary="Send the confirmation mail again",
+    status_code=202,
+    responses=problems(409, 429),
+)
+async def resend_confirmation(runtime: CurrentRuntime, caller: CurrentCaller) -> Mailbox:
+    return await actions.resend_confirmation(runtime, caller)
+
+
+@get("/messages", summary="List your mail, sent or not")
+async def list_mail(
+    runtime: CurrentRuntime, caller: CurrentCaller, before: Before = NEWEST, limit: Limit = 50
+) -> Page[Mail]:
+    return await actions.browse(runtime.database, caller, before, limit)
+
+
+router = Router(
+    "/api/v1/mail",
+    route_handlers=[
+        *(get_mailbox, set_mailbox, remove_mailbox, resend_confirmation, list_mail),
+        pages.router,
+    ],
+    tags=["mail"],
+)

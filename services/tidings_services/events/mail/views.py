@@ -1,0 +1,49 @@
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+from uuid import UUID
+
+from msgspec import Meta, Struct
+
+from tidings_services.events.channels.patterns import Patterns
+
+# No quotes or comments, and no `%`, `!` or `=?`, which some servers read as routes or encodings.
+_WORD = r"[A-Za-z0-9#$&'*+/=^_`{|}~-]+"
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+ADDRESS = rf"^{_WORD}(\.{_WORD})*@{_LABEL}(\.{_LABEL})+\Z"
+
+
+class MailState(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    """The server has accepted it."""
+    SUPPRESSED = "suppressed"
+    """Over its event's own cap."""
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    """The owner deleted the event, unsubscribed or changed the address first."""
+
+
+class NewMailSettings(Struct, forbid_unknown_fields=True):
+    address: Annotated[str, Meta(max_length=254)]
+    events: Patterns = []
+
+
+class Mailbox(Struct):
+    available: bool
+    """Whether this installation sends mail at all."""
+    address: str | None = None
+    events: list[str] = []
+    confirmed: bool = False
+
+
+class Mail(Struct):
+    id: int
+    event_id: UUID | None
+    """Null for a confirmation."""
+    name: str | None
+    address: str
+    state: MailState
+    reason: str | None
+    created_at: datetime
+    sent_at: datetime | None

@@ -1,0 +1,109 @@
+"""An endpoint's log, and what its owner can have sent again."""
+
+from uuid import UUID
+
+import msgspec
+
+from tidings import Runtime
+from tidings.database.pool import Queries, Row
+from tidings.http import Caller, Page, Problem, page_of, view_of
+from tidings.jobs.table import JOBS_SIGNAL
+from tidings.keys import new_id
+from tidings_services.events.channels.patterns import wants
+from tidings_services.events.webhooks.endpoints import locate
+from tidings_services.events.webhooks.job import TEST_EVENT
+from tidings_services.events.webhooks.queueing import queue_deliveries
+from tidings_services.events.webhooks.recovery import RecoverDeliveries
+from tidings_services.events.webhooks.views import Delivery, DeliveryState, Recovery
+
+_TESTS_A_MINUTE = 20
+
+_SELECT = """
+select *, (
+    select run_at from tidings_job as job
+    where job.id = job_id and job.state in ('pending', 'retryable')
+) as next_attempt_at
+from delivery where endpoint_id = $1
+"""
+_LIST = f"{_SELECT} and id < $2 and state = coalesce($4, state) order by id desc limit $3 + 1"
+_BY_ID = f"{_SELECT} and id = $2"
+_BY_EVENT = f"{_SELECT} and event_id = $2"
+_IS_KEPT = "select true from event where id = $1 and payload is not null"
+# Whoever asks for a delivery believes that the endpoint works again.
+_WARM_UP = "update endpoint set cool_until = null where id = $1"
+_RECENT_TESTS = f"""
+select count(*) from (select * from delivery where endpoint_id = $1 order by id desc limit 200) d
+where name = '{TEST_EVENT}' and created_at > now() - interval '1 minute'
+"""
+
+
+async def browse(
+    database: Queries,
+    caller: Caller,
+    endpoint_id: int,
+    before: int,
+    limit: int,
+    state: DeliveryState | None,
+) -> Page[Delivery]:
+    await locate(database, caller, endpoint_id)
+    rows = await database.fetch(_LIST, endpoint_id, before, limit, state)
+    return page_of(Delivery, [_decoded(row) for row in rows], limit)
+
+
+async def find(database: Queries, caller: Caller, endpoint_id: int, delivery_id: int) -> Delivery:
+    await locate(database, caller, endpoint_id)
+    row = await database.fetchrow(_BY_ID, endpoint_id, delivery_id)
+    if row is None:
+        raise Problem.not_found("delivery")
+    return view_of(Delivery, _decoded(row))
+
+
+async def redeliver(
+    runtime: Runtime, caller: Caller, endpoint_id: int, delivery_id: int
+) -> Delivery:
+    database = runtime.database
+    delivery = await find(database, caller, endpoint_id, delivery_id)
+    endpoint = await _enabled(database, caller, endpoint_id)
+    if delivery.name != TEST_EVENT:
+        if not await database.fetchval(_IS_KEPT, delivery.event_id):
+            raise Problem(409, "event_deleted", "The event has been deleted, or has expired.")
+        if not wants(endpoint["patterns"], delivery.name):
+            raise Problem(409, "not_subscribed", f"The endpoint no longer takes {delivery.name}.")
+    return await _queue(runtime, endpoint, delivery.event_id, delivery.name)
+
+
+async def send_test(runtime: Runtime, caller: Caller, endpoint_id: int) -> Delivery:
+    endpoint = await locate(runtime.database, caller, endpoint_id)
+    if await runtime.database.fetchval(_RECENT_TESTS, endpoint_id) >= _TESTS_A_MINUTE:
+        detail = f"An endpoint can be tested {_TESTS_A_MINUTE} times a minute."
+        raise Problem(429, "too_many_tests", detail, {"Retry-After": "60"})
+    return await _queue(runtime, endpoint, new_id(), TEST_EVENT)
+
+
+async def recover(runtime: Runtime, caller: Caller, endpoint_id: int, asked: Recovery) -> Recovery:
+    await _enabled(runtime.database, caller, endpoint_id)
+    async with runtime.transaction() as tx:
+        await tx.execute(_WARM_UP, endpoint_id)
+        await tx.enqueue(RecoverDeliveries(endpoint_id=endpoint_id, since=asked.since), unique=True)
+    return asked
+
+
+async def _queue(runtime: Runtime, endpoint: Row, event_id: UUID, name: str) -> Delivery:
+    async with runtime.transaction() as tx:
+        await tx.execute(_WARM_UP, endpoint["id"])
+        event = {"id": event_id, "name": name, "traceparent": None}
+        await queue_deliveries(tx, [(endpoint, event)])
+        tx.signal(JOBS_SIGNAL)
+        [row] = await tx.fetch(_BY_EVENT, endpoint["id"], event_id)
+    return view_of(Delivery, _decoded(row))
+
+
+async def _enabled(database: Queries, caller: Caller, endpoint_id: int) -> Row:
+    endpoint = await locate(database, caller, endpoint_id)
+    if endpoint["disabled"]:
+        raise Problem(409, "webhook_disabled", "The endpoint is disabled. Enable it first.")
+    return endpoint
+
+
+def _decoded(row: Row) -> dict[str, object]:
+    return {**row, "attempts": msgspec.json.decode(row["attempts"])}

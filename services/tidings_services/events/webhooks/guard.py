@@ -1,0 +1,93 @@
+"""Keeps webhooks off private addresses: when a URL is saved, and again as each socket is made."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from ipaddress import ip_address
+
+from aiohttp import AddrInfoType
+from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
+
+from tidings.http import Problem
+from tidings_services.events.webhooks.addresses import is_allowed
+from tidings_services.events.webhooks.settings import Network
+
+_LOOKUP_THREADS = 64
+_LOOKUP_SECONDS = 3
+
+
+class AddressRefused(OSError):
+    pass
+
+
+class Guard(AbstractResolver):
+    def __init__(self, opened: Sequence[Network]) -> None:
+        self._opened = opened
+        # The loop's own few threads also look up PostgreSQL, and an owner's DNS server may hang.
+        self._threads = ThreadPoolExecutor(_LOOKUP_THREADS, "webhook-dns")
+
+    async def checked_url(self, text: str) -> str:
+        """A name that does not resolve just now is accepted: the socket has the last word."""
+        url = _parsed(text.strip())
+        host, found = url.raw_host or "", []
+        with suppress(OSError):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                found = [result["host"] for result in await self.resolve(host)]
+        if not all(is_allowed(address, self._opened) for address in found):
+            raise Problem(400, "address_not_public", "The URL's host is not a public address.")
+        if found and host.replace(".", "").isdigit() and host not in found:
+            raise _invalid("Write an IPv4 address as four plain numbers.")
+        return str(url)
+
+    def open_socket(self, target: AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, address = target
+        if not is_allowed(address[0], self._opened):
+            raise AddressRefused("The address is not public.")
+        return socket.socket(family, kind, protocol)
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        found = await asyncio.get_running_loop().run_in_executor(
+            self._threads, socket.getaddrinfo, host.encode(), port, family, socket.SOCK_STREAM
+        )
+        return [
+            ResolveResult(
+                hostname=host,
+                host=str(address[0]),
+                port=port,
+                family=its_family,
+                proto=protocol,
+                flags=socket.AI_NUMERICHOST,
+            )
+            for its_family, _, protocol, _, address in found
+        ]
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _parsed(text: str) -> URL:
+    try:
+        url = URL(text)
+        host = url.raw_host or ""
+        if ":" in host:
+            ip_address(host)
+        else:
+            host.encode("idna")
+    except (ValueError, IndexError):
+        raise _invalid("The URL's host or port is not valid.") from None
+    if url.scheme not in ("https", "http") or not host or url.port == 0:
+        raise _invalid("The URL must start with https:// or http://, and name a host.")
+    if not text.isprintable() or " " in text or "%" in host:
+        raise _invalid("The URL may not have spaces, control characters or an escaped host.")
+    if url.raw_user is not None or url.raw_password is not None:
+        raise _invalid("The URL may not hold a user or password. Verify the signature instead.")
+    return url.with_fragment(None)
+
+
+def _invalid(detail: str) -> Problem:
+    return Problem(400, "invalid_request", detail)

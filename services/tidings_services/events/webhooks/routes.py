@@ -1,0 +1,110 @@
+from typing import Annotated
+
+from litestar import Router, delete, get, patch, post
+from litestar.params import JSONBody, QueryParameter
+
+from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Id, Limit, Page, problems
+from tidings_services.events.webhooks import deliveries, endpoints
+from tidings_services.events.webhooks.views import (
+    Delivery,
+    DeliveryState,
+    Endpoint,
+    EndpointChange,
+    EndpointWithSecret,
+    NewEndpoint,
+    Recovery,
+)
+
+_ONE = "/{webhook_id:int}"
+_DELIVERY = _ONE + "/deliveries/{delivery_id:int}"
+
+
+@post("/", summary="Add an endpoint", responses=problems(409))
+async def add_webhook(
+    runtime: CurrentRuntime, caller: CurrentCaller, data: JSONBody[NewEndpoint]
+) -> EndpointWithSecret:
+    return await endpoints.create(runtime, caller, data)
+
+
+@get("/", summary="List your endpoints")
+async def list_webhooks(
+    runtime: CurrentRuntime, caller: CurrentCaller, before: Before = NEWEST, limit: Limit = 50
+) -> Page[Endpoint]:
+    return await endpoints.browse(runtime.database, caller, before, limit)
+
+
+@get(_ONE, summary="Get an endpoint")
+async def get_webhook(runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id) -> Endpoint:
+    return await endpoints.find(runtime.database, caller, webhook_id)
+
+
+@patch(_ONE, summary="Change, disable or enable an endpoint")
+async def change_webhook(
+    runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id, data: JSONBody[EndpointChange]
+) -> Endpoint:
+    return await endpoints.change(runtime, caller, webhook_id, data)
+
+
+@delete(_ONE, summary="Delete an endpoint")
+async def delete_webhook(runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id) -> None:
+    await endpoints.delete(runtime, caller, webhook_id)
+
+
+@post(f"{_ONE}/rotate-secret", summary="Make a new secret; both sign for a day", status_code=200)
+async def rotate_secret(
+    runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id
+) -> EndpointWithSecret:
+    return await endpoints.rotate(runtime, caller, webhook_id)
+
+
+@post(f"{_ONE}/test", summary="Send `webhook.test`", status_code=202, responses=problems(429))
+async def send_test(runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id) -> Delivery:
+    return await deliveries.send_test(runtime, caller, webhook_id)
+
+
+@post(
+    f"{_ONE}/recover",
+    summary="Send all that failed or was missed since a time",
+    status_code=202,
+    responses=problems(409),
+)
+async def recover(
+    runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id, data: JSONBody[Recovery]
+) -> Recovery:
+    return await deliveries.recover(runtime, caller, webhook_id, data)
+
+
+@get(f"{_ONE}/deliveries", summary="List an endpoint's deliveries, with their attempts")
+async def list_deliveries(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    webhook_id: Id,
+    before: Before = NEWEST,
+    limit: Limit = 50,
+    in_state: Annotated[DeliveryState | None, QueryParameter(name="state")] = None,
+) -> Page[Delivery]:
+    return await deliveries.browse(runtime.database, caller, webhook_id, before, limit, in_state)
+
+
+@get(_DELIVERY, summary="Get a delivery")
+async def get_delivery(
+    runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id, delivery_id: Id
+) -> Delivery:
+    return await deliveries.find(runtime.database, caller, webhook_id, delivery_id)
+
+
+@post(f"{_DELIVERY}/redeliver", summary="Send it again", status_code=202, responses=problems(409))
+async def redeliver(
+    runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id, delivery_id: Id
+) -> Delivery:
+    return await deliveries.redeliver(runtime, caller, webhook_id, delivery_id)
+
+
+router = Router(
+    "/api/v1/webhooks",
+    route_handlers=[
+        *(add_webhook, list_webhooks, get_webhook, change_webhook, delete_webhook, rotate_secret),
+        *(send_test, recover, list_deliveries, get_delivery, redeliver),
+    ],
+    tags=["webhooks"],
+)

@@ -1,0 +1,83 @@
+"""One POST to an endpoint, bounded in time and bytes."""
+
+import asyncio
+import errno
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import aiohttp
+
+from tidings import Snooze
+from tidings.jobs.outcomes import retry_after_seconds
+from tidings_services.events.webhooks.guard import AddressRefused, Guard
+from tidings_services.events.webhooks.settings import WebhookSettings
+from tidings_services.events.webhooks.views import Fault
+
+_OUR_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+_OUR_ERROR_SECONDS = 5
+
+
+class Reply(NamedTuple):
+    status: int | None
+    error: Fault | None
+    duration_ms: int
+    retry_after: float = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status is not None and 200 <= self.status < 300
+
+
+class Sender:
+    def __init__(self, settings: WebhookSettings) -> None:
+        self.guard = Guard(settings.allowed_networks())
+        self._seconds = settings.webhook_timeout_seconds
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, resolver=self.guard, socket_factory=self.guard.open_socket
+            ),
+            headers={"content-type": "application/json", "user-agent": "Tidings"},
+            cookie_jar=aiohttp.DummyCookieJar(),  # Two owners may use the same host.
+            trust_env=False,
+            auto_decompress=False,
+        )
+
+    async def post(self, url: str, headers: Mapping[str, str], body: str) -> Reply:
+        """The answer's body is not read. aiohttp bounds its headers, and buffers little more."""
+        started = time.monotonic()
+        status, error, retry_after = None, None, 0.0
+        try:
+            async with (
+                asyncio.timeout(self._seconds),
+                self._session.post(
+                    url, data=body.encode(), headers=headers, allow_redirects=False
+                ) as response,
+            ):
+                status = response.status
+                retry_after = retry_after_seconds(response.headers.get("retry-after", ""))
+        except (aiohttp.ClientError, OSError) as failure:
+            if isinstance(failure, OSError) and failure.errno in _OUR_ERRORS:
+                raise Snooze(_OUR_ERROR_SECONDS, "This host has no socket to spare.") from None
+            error = _fault(failure)
+        return Reply(status, error, round((time.monotonic() - started) * 1000), retry_after)
+
+    async def close(self) -> None:
+        await self._session.close()
+        await self.guard.close()
+
+
+def _fault(failure: Exception) -> Fault:
+    """A fixed word: the exception's own text could tell an owner about our network."""
+    match failure:
+        case TimeoutError():
+            return Fault.TIMEOUT
+        case aiohttp.ClientConnectorDNSError():
+            return Fault.DNS
+        case aiohttp.ClientSSLError():
+            return Fault.TLS
+        case aiohttp.ClientConnectorError(os_error=AddressRefused()):
+            return Fault.ADDRESS_NOT_PUBLIC
+        case aiohttp.ClientResponseError():
+            return Fault.INVALID_RESPONSE
+    return Fault.CONNECTION

@@ -1,0 +1,109 @@
+"""Claims jobs that need slots, such as four per endpoint, with the limits held across replicas.
+
+A due job that finds a slot full is parked, out of the queue's index. So it is passed over once,
+and a long backlog on one slot costs the others nothing.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+
+import msgspec
+
+from tidings.database.pool import Database, Queries
+from tidings.jobs import table
+from tidings.jobs.kinds import Job
+from tidings.jobs.table import Claimed
+
+_LOOK_AHEAD = 500
+
+_ONE_CLAIM_AT_A_TIME = "select pg_advisory_xact_lock(hashtext('tidings slots ' || $1))"
+_IS_PARKED = "lane = 'parked' and state in ('pending', 'retryable')"
+_IN_USE_AND_PARKED = f"""
+with recursive parked as (
+    (select slots from tidings_job where {_IS_PARKED} order by slots limit 1)
+    union all
+    select next.slots from parked, lateral (
+        select slots from tidings_job where {_IS_PARKED} and slots > parked.slots
+        order by slots limit 1
+    ) as next
+)
+select slots, 0 from parked
+union all
+select slots, count(*) from tidings_job
+where state = 'running' and kind = any($1::text[]) and slots is not null group by slots
+"""
+_CANDIDATES = f"""
+select next.*, true as parked
+from unnest($2::text[], $3::integer[]) as open (slots, room), lateral (
+    select id, slots, run_at from tidings_job
+    where {_IS_PARKED} and slots = open.slots and kind = any($1::text[])
+    order by run_at, id limit open.room for update skip locked
+) as next
+union all
+select next.*, false from unnest($1::text[]) as known (kind), lateral (
+    select id, slots, run_at from tidings_job
+    where kind = known.kind and lane = 'queue' and state in ('pending', 'retryable')
+        and run_at <= now()
+    order by run_at, id limit $4 for update skip locked
+) as next
+"""
+_PARK = "update tidings_job set lane = 'parked' where id = any($1::bigint[])"
+_POSTPONE = f"""
+update tidings_job set lane = 'queue', run_at = $2 where id = any(array(
+    select id from tidings_job where {_IS_PARKED} and slots = $1 for update skip locked
+))
+"""
+
+_decode = msgspec.json.Decoder(dict[str, int]).decode
+
+
+class _Usage:
+    def __init__(self) -> None:
+        self._running: Counter[str] = Counter()
+
+    def add(self, slots: str | None, count: int = 1) -> None:
+        self._running.update(dict.fromkeys(_decode(slots or "{}"), count))
+
+    def room(self, slots: str | None) -> int:
+        limits = _decode(slots or "{}")
+        return min((limit - self._running[name] for name, limit in limits.items()), default=1)
+
+    def busiest(self, slots: str | None) -> int:
+        return max((self._running[name] for name in _decode(slots or "{}")), default=0)
+
+
+async def claim(
+    database: Database, queue: str, kinds: Collection[str], room: int, lease: float
+) -> tuple[list[Claimed], bool]:
+    """The jobs that were claimed, and whether another pass may find more at once."""
+    async with database.transaction() as connection:
+        await connection.execute(_ONE_CLAIM_AT_A_TIME, queue)
+        usage = _Usage()
+        groups = await connection.fetch(_IN_USE_AND_PARKED, [*kinds])
+        for slots, running in groups:
+            usage.add(slots, running)
+        rooms = {slots: min(usage.room(slots), room) for slots, running in groups if not running}
+        opened = {slots: free for slots, free in rooms.items() if free > 0}
+        candidates = await connection.fetch(
+            _CANDIDATES, [*kinds], [*opened], [*opened.values()], _LOOK_AHEAD
+        )
+        # When the queue itself is nearly full, whoever has least of it goes first.
+        candidates.sort(key=lambda job: (usage.busiest(job["slots"]), job["run_at"], job["id"]))
+        chosen: list[int] = []
+        denied = []
+        for job_id, slots, _, parked in candidates:
+            if usage.room(slots) <= 0:
+                denied += [] if parked else [job_id]
+            elif len(chosen) < room:
+                usage.add(slots)
+                chosen.append(job_id)
+        if denied:
+            await connection.execute(_PARK, denied)
+        claimed = await table.start(connection, chosen, lease) if chosen else []
+    return claimed, len(chosen) == room or len(candidates) >= _LOOK_AHEAD
+
+
+async def postpone(connection: Queries, like: Job, until: datetime) -> None:
+    """Puts off the jobs that are waiting for the very slots that this one needs."""
+    await connection.execute(_POSTPONE, table.slots_of(like), until)

@@ -1,0 +1,45 @@
+from standardwebhooks import Webhook
+
+from tests.harness.mail import MailServer, subscribe
+from tests.harness.market import govern, publish
+from tests.harness.shop import emit_steps
+from tests.harness.sse import follow
+from tests.harness.webhooks import HANG, LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
+
+
+async def test_a_recall_arrives_four_ways_under_one_id(system):
+    smtp, receiver = await MailServer.start(system), await Receiver.start(system)
+    events = await system.start("events", **smtp.settings, **LOOPBACK)
+    market = await (await system.start("market", locale="zh-CN")).connected()
+    alice = events.client()
+    secret = (await add_webhook(alice, receiver.url, ["market.*"]))["secret"]
+    await subscribe(alice, smtp, ["market.asset.recalled"])
+    async with follow(alice, format="envelope") as stream:
+        asset = await publish(market.client())
+        await govern(market.client("root", roles=["admin"]), asset, "recall", reason="Malware")
+        frame = (await stream.next()).json()
+
+    [entry] = (await alice.get("/api/v1/feed")).json()["items"]
+    [request] = await receiver.received(1)
+    hook = Webhook(secret).verify(request.body, request.headers)
+    mail = (await smtp.received(2))[1]
+    assert frame["id"] == entry["id"] == hook["id"]
+    assert frame["payloadSummary"] == entry["payload"] == hook["data"]
+    assert mail["Subject"] == "资产已召回"
+    assert f"id: {frame['id']}" in mail.get_content()
+    assert "Malware" not in mail.get_content() + request.body.decode()
+
+
+async def test_a_kill_in_mid_delivery_loses_nothing_and_repeats_the_id(system):
+    settings = {**LOOPBACK, "job_lease_seconds": 2}
+    doomed = await system.spawn("events", **settings)
+    shop = (await (await system.start("shop")).connected()).runtime
+    receiver = await Receiver.start(system, HANG)
+    added = await add_webhook(doomed.client(), receiver.url)
+    [event_id] = await emit_steps(shop, [1])
+    await receiver.received(1)
+    await doomed.kill()
+
+    alice = (await system.start("events", **settings)).client()
+    await deliveries(alice, f"{WEBHOOKS}/{added['id']}", "succeeded")
+    assert [request.headers["webhook-id"] for request in receiver.requests] == [str(event_id)] * 2

@@ -1,0 +1,65 @@
+"""A real SMTP server on loopback, and what an owner does with mail."""
+
+import asyncio
+import email
+import email.policy
+import re
+
+from aiosmtpd.smtp import SMTP
+
+from tests.harness.waiting import eventually
+
+MAIL = "/api/v1/mail"
+PUBLIC_URL = "https://notifications.shop.example.com"
+
+
+class MailServer:
+    """Answers each message from `script`, then accepts."""
+
+    @classmethod
+    async def start(cls, system, *, implicit_tls=None, **options):
+        self = cls()
+        self.script, self.messages, self.refused = [], [], []
+        server = await asyncio.get_running_loop().create_server(
+            lambda: SMTP(self, hostname="localhost", **options), "127.0.0.1", 0, ssl=implicit_tls
+        )
+        system.exits.callback(server.close)
+        self.port = server.sockets[0].getsockname()[1]
+        self.settings = {"smtp_url": f"smtp://127.0.0.1:{self.port}", "public_url": PUBLIC_URL}
+        return self
+
+    async def handle_DATA(self, _server, _session, envelope):  # noqa: N802
+        message = email.message_from_bytes(envelope.content, policy=email.policy.default)
+        message.envelope = envelope
+        if self.script:
+            self.refused.append(message)
+            return self.script.pop(0)
+        self.messages.append(message)
+        return "250 OK"
+
+    async def received(self, count):
+        await eventually(lambda: len(self.messages) >= count)
+        return self.messages
+
+
+def link_in(message, action):
+    """The link's path and query."""
+    return re.search(rf"{PUBLIC_URL}({MAIL}/{action}\S+)", message.get_content())[1]
+
+
+async def subscribe(client, smtp, events=("shop.*",), address="alice@example.com"):
+    """Sets the address, and confirms it from the mail."""
+    before = len(smtp.messages)
+    response = await client.put(MAIL, json={"address": address, "events": list(events)})
+    assert response.status_code == 200, response.text
+    confirmation = (await smtp.received(before + 1))[-1]
+    assert (await client.post(link_in(confirmation, "confirm"))).status_code == 200
+
+
+async def mail_in(client, state, count=1):
+    async def listed():
+        items = (await client.get(f"{MAIL}/messages?limit=200")).json()["items"]
+        found = [mail for mail in items if mail["state"] == state]
+        return len(found) >= count and found
+
+    return await eventually(listed)

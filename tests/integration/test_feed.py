@@ -1,0 +1,123 @@
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from tests.harness import jobs
+from tests.harness.contract import problem
+from tests.harness.shop import ExportDone, OrderChanged, StockCounted, emit, emit_steps
+from tests.harness.sse import follow
+from tidings import Fact, Owner
+from tidings_services.events.retention import PruneEvents
+
+FEED = "/api/v1/feed"
+
+
+async def feed(client, **params):
+    return (await client.get(FEED, params=params)).raise_for_status().json()
+
+
+def steps(page):
+    return [item["payload"].get("step") for item in page["items"]]
+
+
+async def test_pages_run_newest_first_and_hold_only_what_is_visible(system, events, shop):
+    alice = events.client()
+    assert await feed(alice) | {"cursor": ""} == {
+        "items": [],
+        "next_before": None,
+        "unread_count": 0,
+        "cursor": "",
+    }
+    ids = await emit_steps(shop, range(5), revision="v2")
+    await emit(shop, ExportDone(rows=1), StockCounted(count=1))
+    await emit_steps(shop, [9], visible_at=datetime.now(UTC) + timedelta(hours=1))
+    await system.drained("shop")
+
+    first = await feed(alice, limit=2, name="Shop.order.*")
+    await emit_steps(shop, [5])
+    await system.drained("shop")
+    second = await feed(alice, before=first["next_before"])
+    assert (steps(first), steps(second), second["next_before"]) == ([4, 3], [2, 1, 0], None)
+    assert (first["unread_count"], second["unread_count"]) == (6, 7)
+    newest = first["items"][0]
+    assert (newest["id"], newest["source_revision"], newest["read"]) == (str(ids[4]), "v2", False)
+    assert steps(await feed(alice, name="shop_order_changed")) == []
+    assert problem(await alice.get(FEED, params={"name": "%"})) == (400, "invalid_request")
+
+
+async def test_a_stream_goes_on_from_any_page_without_gap_or_overlap(system, events, shop):
+    alice, pages = events.client(), []
+
+    async def write():
+        for step in range(60):
+            await emit_steps(shop, [step])
+        await system.drained("shop")
+
+    writing = asyncio.create_task(write())
+    while not writing.done():
+        pages.append(await feed(alice, limit=200))
+    for page in pages[:: max(len(pages) // 8, 1)]:
+        async with follow(alice, cursor=page["cursor"]) as stream:
+            later = await stream.values("step", 60 - len(page["items"]))
+        assert steps(page)[::-1] + later == list(range(60))
+
+
+async def test_the_unread_count_follows_reading_deleting_and_retention(system, events, shop):
+    alice = events.client()
+    ids = await emit_steps(shop, range(3))
+    await system.drained("shop")
+    seen = (await feed(alice))["cursor"]
+    ids += await emit_steps(shop, range(3, 8))
+    await system.drained("shop")
+
+    async def unread():
+        page = await feed(alice, unread=True)
+        assert page["unread_count"] == len(page["items"])
+        return steps(page)
+
+    for step in (1, 4, 4):
+        answer = (await alice.post(f"{FEED}/{ids[step]}/read")).json()
+    assert answer == {"unread_count": 6}
+    await alice.delete(f"{FEED}/{ids[6]}")
+    await alice.delete(f"{FEED}/{ids[1]}")
+    assert await unread() == [7, 5, 3, 2, 0]
+    await alice.post(f"{FEED}/read", params={"through": seen})
+    await alice.post(f"{FEED}/{ids[0]}/read")
+    assert await unread() == [7, 5, 3]
+    assert steps(await feed(alice, unread=False)) == [4, 2, 0]
+
+    database = events.runtime.database
+    await database.execute("update event set visible_at = '2000-01-01' where position <= 5")
+    await jobs.job_in(database, await jobs.enqueue(events.runtime, PruneEvents()), "completed")
+    assert await unread() == [7, 5]
+    assert (await alice.post(f"{FEED}/read")).json() == {"unread_count": 0}
+    await emit_steps(shop, [8])
+    await system.drained("shop")
+    assert await unread() == [8]
+    assert problem(await alice.post(f"{FEED}/read?through=x")) == (400, "invalid_request")
+
+
+async def test_a_deleted_event_never_comes_back_and_its_cursor_works(system, events, shop):
+    alice, fact = events.client(), Fact("order_change", 1)
+    async with follow(alice) as stream:
+        [deleted] = await emit(shop, OrderChanged(step=1), fact=fact)
+        cursor = (await stream.next()).id
+    assert (await alice.delete(f"{FEED}/{deleted}")).status_code == 204
+    assert (await alice.delete(f"{FEED}/{deleted}")).status_code == 404
+    await emit(shop, OrderChanged(step=1), fact=fact)
+    await emit_steps(shop, [2])
+    for start in ("start", cursor):
+        async with follow(alice, cursor=start) as stream:
+            assert await stream.values("step", 1) == [2]
+    assert steps(await feed(alice)) == [2]
+
+
+async def test_nobody_else_can_see_or_change_a_feed(system, events, shop):
+    [event_id] = await emit_steps(shop, [1])
+    await emit_steps(shop, [2], owner=Owner("acme", "bob"))
+    await system.drained("shop")
+    for other in (events.client("bob", roles=["admin", "operator"]), events.client(tenant="other")):
+        assert 1 not in steps(await feed(other))
+        assert (await other.post(f"{FEED}/{event_id}/read")).status_code == 404
+        assert (await other.delete(f"{FEED}/{event_id}")).status_code == 404
+        await other.post(f"{FEED}/read")
+    assert steps(await feed(events.client(), unread=True)) == [1]

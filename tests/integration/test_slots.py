@@ -1,0 +1,56 @@
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from tests.harness import shop
+from tidings import Job
+from tidings.jobs import results, slots, table
+
+
+class Call(Job, name="shop.call", queue="calls"):
+    host: str
+    region: str = "eu"
+
+    def slots(self):
+        return {f"host:{self.host}": 2, f"region:{self.region}": 5}
+
+    async def run(self, attempt):
+        pass
+
+
+service = replace(shop.service, jobs=[Call])
+
+
+async def claim_all(runtime):
+    claimed, more = [], True
+    while more:
+        jobs, more = await slots.claim(runtime.queue_database, "calls", ["shop.call"], 100, 30)
+        claimed += jobs
+    return claimed
+
+
+async def test_limits_hold_across_replicas_and_a_backlog_is_passed_over_once(system):
+    one, other = await system.open(service), await system.open(service)
+    async with one.transaction() as tx:
+        busy = await tx.enqueue_many([Call(host="busy")] * 1200)
+        calm = await tx.enqueue_many([Call(host=f"calm{n}") for n in range(4)])
+        far = await tx.enqueue(Call(host="far", region="us"))
+    claimed = await claim_all(one)
+    assert sorted(job.id for job in claimed) == [*busy[:2], *calm[:3], far]
+    assert await claim_all(other) == []
+    in_queue = "select count(*) from tidings_job where state = 'pending' and lane = 'queue'"
+    assert await one.database.fetchval(in_queue) == 0
+
+    done = [job for job in claimed if job.id in (busy[0], calm[0])]
+    await table.record(one.database, [results.succeeded(job) for job in done])
+    assert sorted(job.id for job in await claim_all(other)) == [busy[2], calm[3]]
+
+
+async def test_postponing_puts_off_only_the_jobs_behind_the_same_slots(system):
+    runtime = await system.open(service)
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many([Call(host="a")] * 3)
+        others = await tx.enqueue_many([Call(host="b")] * 3)
+    claimed = await claim_all(runtime)
+    await slots.postpone(runtime.database, Call(host="a"), datetime.now(UTC) + timedelta(hours=1))
+    await table.record(runtime.database, [results.succeeded(job) for job in claimed])
+    assert [job.id for job in await claim_all(runtime)] == others[2:]

@@ -1,0 +1,341 @@
+import asyncio
+import socket
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from tests.harness.certificates import Certificate
+from tests.harness.contract import problem
+from tests.harness.ports import free_port
+from tests.harness.shop import ExportDone, StockCounted, emit, emit_steps
+from tests.harness.sse import follow
+from tests.harness.system import ENCRYPTION_KEY, ROOT
+from tests.harness.waiting import eventually
+from tests.harness.webhooks import (
+    HANG,
+    LOOPBACK,
+    WEBHOOKS,
+    Receiver,
+    add_webhook,
+    deliveries,
+    skip_waits,
+)
+from tidings import Owner
+from tidings_services.events.ingest import sequences
+
+
+@pytest.fixture
+async def events(system):
+    return await (await system.start("events", **LOOPBACK, webhook_timeout_seconds=60)).connected()
+
+
+@pytest.fixture
+def alice(events, shop):
+    return events.client()
+
+
+@pytest.fixture
+def database(events):
+    return events.runtime.database
+
+
+async def endpoint(system, client, *script, **options):
+    receiver = await Receiver.start(system, *script, **options)
+    added = await add_webhook(client, receiver.url)
+    receiver.secret = added["secret"]
+    return receiver, f"{WEBHOOKS}/{added['id']}"
+
+
+def statuses(delivery):
+    return [attempt["status"] or attempt["error"] for attempt in delivery["attempts"]]
+
+
+async def test_only_subscribed_events_that_are_open_to_webhooks_are_sent(system, alice, shop):
+    receiver, hook = await endpoint(system, alice)
+    silent = await add_webhook(alice, receiver.url + "silent", [])
+    await emit(shop, ExportDone(rows=1), StockCounted(count=1))
+    await emit_steps(shop, [1], owner=Owner("acme", "bob"))
+    soon = datetime.now(UTC) + timedelta(seconds=1)
+    [event_id] = await emit_steps(shop, [2], revision=7, visible_at=soon)
+
+    [request] = await receiver.received(1)
+    assert datetime.now(UTC) >= soon
+    body = Webhook(receiver.secret).verify(request.body, request.headers)
+    assert list(body) == ["id", "type", "timestamp", "sourceRevision", "data"]
+    assert body["id"] == request.headers["webhook-id"] == str(event_id)
+    assert (body["type"], body["sourceRevision"], body["data"]["step"]) == (
+        *("shop.order.changed", 7, 2),
+    )
+    assert [statuses(d) for d in await deliveries(alice, hook, "succeeded")] == [[204]]
+    assert (await alice.get(f"{WEBHOOKS}/{silent['id']}/deliveries")).json()["items"] == []
+
+    listed = (await alice.get("/api/v1/event-types")).json()["items"]
+    assert [e["name"] for e in listed] == ["events.webhook.disabled", "shop.order.changed"]
+    for pattern in ("shop.stock.counted", "shop.export.*", "shop.orders"):
+        refused = await alice.patch(hook, json={"events": ["shop.*", pattern]})
+        assert problem(refused) == (400, "unknown_event")
+        assert pattern in refused.text
+
+
+async def test_an_owner_without_channels_costs_ingest_no_query(system, alice, shop, monkeypatch):
+    asked, real = [], sequences.fan_out
+    monkeypatch.setattr(sequences, "fan_out", lambda *args: asked.append(args) or real(*args))
+    _, hook = await endpoint(system, alice)
+    for step in (1, 2):
+        await emit_steps(shop, [step])
+        await system.drained("shop")
+        await alice.delete(hook)
+    assert len(asked) == 1
+
+
+async def test_a_secret_is_shown_once_and_rotation_signs_with_both_for_a_day(
+    system, alice, database
+):
+    receiver, hook = await endpoint(system, alice)
+    old, new = receiver.secret, (await alice.post(f"{hook}/rotate-secret")).json()["secret"]
+    kept = await database.fetchval("select endpoint::text from endpoint")
+    shown = (await alice.get(hook)).text + (await alice.get(WEBHOOKS)).text
+    assert not any(secret[6:] in kept + shown for secret in (old, new))
+
+    await alice.post(f"{hook}/test")
+    await receiver.received(1)
+    await database.execute("update endpoint set rotated_at = now() - interval '25 hours'")
+    await alice.post(f"{hook}/test")
+    during, after = await receiver.received(2)
+    for secret, request in [(old, during), (new, during), (new, after)]:
+        assert Webhook(secret).verify(request.body, request.headers)["type"] == "webhook.test"
+    with pytest.raises(WebhookVerificationError):
+        Webhook(old).verify(after.body, after.headers)
+
+
+async def test_failures_are_retried_at_growing_intervals_for_three_days(
+    system, alice, shop, database
+):
+    elsewhere = await Receiver.start(system)
+    redirect = (307, {"Location": elsewhere.url})
+    receiver, hook = await endpoint(system, alice, 500, redirect, default=404)
+    await emit_steps(shop, [1])
+    wait = """select extract(epoch from run_at - (attempts -> -1 ->> 'finished_at')::timestamptz)
+        from tidings_job where state = 'retryable' and failures = $1"""
+    for failures, expected in [(1, 5), (2, 20), (3, 80)]:
+        waited = await eventually(lambda n=failures: database.fetchval(wait, n))
+        assert 0.75 * expected < waited < 1.25 * expected
+        if failures == 3:
+            await database.execute("update delivery set queued_at = now() - interval '73 hours'")
+        await skip_waits(database)
+
+    [failed] = await deliveries(alice, hook, "failed")
+    assert statuses(failed) == [500, 307, 404, 404]
+    assert len({request.headers["webhook-id"] for request in receiver.requests}) == 1
+    assert elsewhere.requests == []
+    receiver.default = 200
+    await alice.post(f"{hook}/deliveries/{failed['id']}/redeliver")
+    assert statuses((await deliveries(alice, hook, "succeeded"))[0])[-1] == 200
+    assert (await alice.get(hook)).json()["failing_since"] is None
+
+
+async def test_retry_after_snoozes_within_a_cap(system, alice, shop, database):
+    await endpoint(system, alice, (429, {"Retry-After": "999999"}))
+    await emit_steps(shop, [1])
+    snoozed = (
+        "select failures, run_at - now() from tidings_job where state = 'pending' and attempt = 1"
+    )
+    failures, wait = await eventually(lambda: database.fetchrow(snoozed))
+    assert failures == 0
+    assert timedelta(minutes=58) < wait <= timedelta(hours=1)
+
+
+async def test_each_way_of_not_answering_is_named(system, monkeypatch):
+    events = await system.start("events", **LOOPBACK, webhook_timeout_seconds=1)
+    shop = (await (await system.start("shop")).connected()).runtime
+    alice, hanging = events.client(), await Receiver.start(system, default=HANG)
+    garbage = await asyncio.start_server(lambda _, w: w.write(b"x" * 10**6), "127.0.0.1", 0)
+    system.exits.callback(garbage.close)
+    untrusted = await asyncio.get_running_loop().create_server(
+        web.Server(web.Response), "127.0.0.1", 0, ssl=Certificate(system.directory).server_context()
+    )
+    system.exits.callback(untrusted.close)
+    urls = {
+        "timeout": hanging.url,
+        "connection": f"http://127.0.0.1:{free_port()}/",
+        "invalid_response": f"http://127.0.0.1:{garbage.sockets[0].getsockname()[1]}/",
+        "tls": f"https://127.0.0.1:{untrusted.sockets[0].getsockname()[1]}/",
+        "dns": "http://no-such.invalid/",
+    }
+    resolve_only_numbers(monkeypatch, {})
+    hooks = {error: await add_webhook(alice, url) for error, url in urls.items()}
+    await emit_steps(shop, [1])
+    for error, hook in hooks.items():
+        [delivery] = await deliveries(alice, f"{WEBHOOKS}/{hook['id']}", "pending", attempts=1)
+        assert statuses(delivery)[0] == error
+
+
+def resolve_only_numbers(monkeypatch, names):
+    """No lookup leaves this machine."""
+    real = socket.getaddrinfo
+
+    def numeric(host, port, family=0, kind=0, protocol=0, flags=0):
+        return real(names.get(host, host), port, family, kind, protocol, socket.AI_NUMERICHOST)
+
+    monkeypatch.setattr(socket, "getaddrinfo", numeric)
+
+
+async def test_loopback_is_refused_when_saved_and_when_connected_to(system, monkeypatch):
+    listener, proxy = await Receiver.start(system), await Receiver.start(system)
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    events = await system.start("events")
+    alice, names = events.client(), {b"localhost": b"127.0.0.1"}
+    resolve_only_numbers(monkeypatch, names)
+    spellings = "127.0.0.1 LocalHost 2130706433 0x7f.1 0177.0.0.1 127.1 [::ffff:7f00:1] ①②⑦.0.0.1"
+    for host in spellings.split():
+        refused = await alice.post(WEBHOOKS, json={"url": f"http://{host}:{listener.port}/"})
+        assert problem(refused) == (400, "address_not_public"), host
+    for url in ("file:///etc/hosts", "http://", "http://a:b@x.test/", "http://x.test/\r\nX: y"):
+        assert problem(await alice.post(WEBHOOKS, json={"url": url})) == (400, "invalid_request")
+
+    added = await add_webhook(alice, f"http://rebind.test:{listener.port}/", [])
+    hook = f"{WEBHOOKS}/{added['id']}"
+    names[b"rebind.test"] = b"127.0.0.1"
+    await alice.post(f"{hook}/test")
+    await deliveries(alice, hook, "failed")
+    await events.runtime.database.execute("update endpoint set url = $1", listener.url)
+    await alice.post(f"{hook}/test")
+    failed = await deliveries(alice, hook, "failed", count=2)
+    assert [statuses(delivery) for delivery in failed] == [["address_not_public"]] * 2
+    assert listener.requests == proxy.requests == []
+
+
+@pytest.mark.parametrize("reason", ["gone", "failing"])
+async def test_a_dead_endpoint_is_disabled_and_recovers_all_that_it_missed(
+    system, alice, shop, database, reason
+):
+    await emit_steps(shop, [0])
+    await system.drained("shop")
+    receiver, hook = await endpoint(system, alice, 204, 500, 410 if reason == "gone" else 500)
+    await emit_steps(shop, [1])
+    await deliveries(alice, hook, "succeeded")
+    await emit_steps(shop, [2])
+    await deliveries(alice, hook, "pending", attempts=1)
+    async with follow(alice) as stream:
+        await database.execute(
+            "update endpoint set failing_for = '119 hours', failed_at = now() - interval '2 hours'"
+        )
+        await skip_waits(database)
+        notice = (await stream.next()).json()
+    assert (notice["reason"], f"{WEBHOOKS}/{notice['resourceRef']['resourceId']}") == (reason, hook)
+    assert (await alice.get(hook)).json()["disabled_reason"] == reason
+
+    _, deleted = await emit_steps(shop, [3, 4])
+    await system.drained("shop")
+    await alice.delete(f"/api/v1/feed/{deleted}")
+    since = {"since": "2020-01-01T00:00:00+08:00"}
+    assert problem(await alice.post(f"{hook}/recover", json=since)) == (409, "webhook_disabled")
+    await alice.patch(hook, json={"disabled": False})
+    assert (await alice.post(f"{hook}/recover", json=since)).status_code == 202
+    await deliveries(alice, hook, "succeeded", count=3)
+    assert sorted(request.json["data"]["step"] for request in receiver.requests[3:]) == [2, 3]
+
+
+async def test_our_own_faults_do_not_count_against_an_endpoint(system, events, alice, shop):
+    database = await system.database("events")
+    receiver, hook = await endpoint(system, alice, 500, 500)
+    await emit_steps(shop, [1])
+    await deliveries(alice, hook, "pending", attempts=1)
+    await events.stop()
+    await database.execute("update endpoint set failed_at = now() - interval '30 days'")
+    await skip_waits(database)
+
+    wrong_key = await system.start("events", **LOOPBACK, encryption_key="n" * 32)
+    blamed = "select true from tidings_job where attempts::text like '%TIDINGS_ENCRYPTION_KEY%'"
+    await eventually(lambda: database.fetchval(blamed))
+    await wrong_key.stop()
+    assert await database.fetchval("select failures from endpoint") == 1
+    await skip_waits(database)
+    both = await system.start("events", **LOOPBACK, encryption_key=f"{'n' * 32},{ENCRYPTION_KEY}")
+    await deliveries(both.client(), hook, "pending", attempts=2)
+    assert not (await both.client().get(hook)).json()["disabled"]
+    assert len(receiver.requests) == 2
+
+
+async def test_a_failing_endpoint_cools_down(system, alice, shop, database):
+    receiver, _ = await endpoint(system, alice, default=503)
+    await database.execute("update endpoint set failing_for = '1 hour'")
+    await emit_steps(shop, range(100))
+    put_off = "select count(*) = 100 from tidings_job where state <> 'running' and run_at > now()"
+    await eventually(lambda: database.fetchval(put_off))
+    assert 5 <= len(receiver.requests) <= 8
+
+
+async def test_a_thousand_deliveries_that_hang_hold_up_no_other(system, events, alice, shop):
+    await system.start("events", **LOOPBACK, webhook_timeout_seconds=60)
+    hanging, _ = await endpoint(system, alice, default=HANG)
+    await emit_steps(shop, range(1000))
+    await system.drained("shop")
+    healthy, _ = await endpoint(system, events.client("bob"))
+    await emit_steps(shop, [1], owner=Owner("acme", "bob"))
+    await healthy.received(1)
+    assert len(await hanging.received(4)) == 4
+
+    hanging.released.set()
+    await hanging.received(1000)
+    assert hanging.most_open == 4
+    assert sorted(request.json["data"]["step"] for request in hanging.requests) == [*range(1000)]
+
+
+async def test_one_tenant_cannot_take_every_slot(system, events, shop):
+    hanging, healthy = await Receiver.start(system, default=HANG), await Receiver.start(system)
+    for user in range(15):
+        await add_webhook(events.client(f"u{user}"), hanging.url)
+        await emit_steps(shop, range(4), owner=Owner("acme", f"u{user}"))
+    await add_webhook(events.client(tenant="other"), healthy.url)
+    await system.drained("shop")
+    await emit_steps(shop, [1], owner=Owner("other", "alice"))
+    await healthy.received(1)
+    assert len(await hanging.received(50)) == 50
+
+
+async def test_nobody_else_can_see_or_use_an_endpoint(system, events, alice, shop):
+    receiver, hook = await endpoint(system, alice)
+    await emit_steps(shop, [1])
+    [delivery] = await deliveries(alice, hook, "succeeded")
+    log = f"deliveries/{delivery['id']}"
+    for other in (events.client("bob", roles=["admin", "operator"]), events.client(tenant="other")):
+        assert (await other.get(WEBHOOKS)).json()["items"] == []
+        own = f"{WEBHOOKS}/{(await add_webhook(other, receiver.url))['id']}"
+        answers = [
+            *[await other.get(path) for path in (hook, f"{hook}/deliveries", f"{hook}/{log}")],
+            *[
+                await other.post(f"{hook}/{a}")
+                for a in ("test", "rotate-secret", f"{log}/redeliver")
+            ],
+            await other.post(f"{hook}/recover", json={"since": "2020-01-01T00:00:00Z"}),
+            await other.patch(hook, json={"disabled": True}),
+            await other.delete(hook),
+            await other.get(f"{own}/{log}"),
+            await other.post(f"{own}/{log}/redeliver"),
+        ]
+        assert {answer.status_code for answer in answers} == {404}
+
+
+async def test_the_guides_receiver_takes_each_event_once(system, alice, shop):
+    port = free_port()
+    added = await add_webhook(alice, f"http://127.0.0.1:{port}/")
+    hook = f"{WEBHOOKS}/{added['id']}"
+    process = await asyncio.create_subprocess_exec(
+        *[sys.executable, "-u", ROOT / "docs/examples/receiver.py", str(port)],
+        env={"WEBHOOK_SECRET": added["secret"]},
+        stdout=asyncio.subprocess.PIPE,
+    )
+    try:
+        await process.stdout.readuntil(b"quit)\n")
+        await emit_steps(shop, [1])
+        [delivery] = await deliveries(alice, hook, "succeeded")
+        await alice.post(f"{hook}/deliveries/{delivery['id']}/redeliver")
+        await deliveries(alice, hook, "succeeded", attempts=2)
+    finally:
+        process.kill()
+    [line] = (await process.communicate())[0].splitlines()
+    assert line.startswith(b"shop.order.changed {")
