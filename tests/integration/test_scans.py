@@ -304,3 +304,20 @@ async def test_a_scheduled_scan_speaks_only_when_something_is_new(knowledge, doc
     await scheduled_scan()
     assert len((await source.get("/scans"))["items"]) == 7
     assert await scan_events(knowledge) == ["completed", "failed", "completed"]
+
+
+@pytest.mark.parametrize("switch", ["blocked", "disabled"])
+async def test_a_blocked_or_disabled_source_is_neither_scheduled_nor_applied_by_itself(
+    system, scanning, idle, docs, switch
+):
+    source, runtime = await Source.connect(idle, docs, auto_apply=True), idle.runtime
+    scan_id = await source.trigger()
+    await runtime.database.execute(f"update connection set {switch} = true")
+    await system.start("knowledge", **scanning)
+    scan = await source.ended(scan_id)
+    assert (scan["added"], scan["applied_at"], await source.items()) == (2, None, {})
+
+    await source.client.patch(source.url, json={"scan_every_seconds": 60})
+    await job_in(runtime.database, await enqueue(runtime, StartDueScans()), "completed")
+    assert len((await source.get("/scans"))["items"]) == 1
+    assert (await source.apply(scan)).status_code == {"blocked": 409, "disabled": 200}[switch]

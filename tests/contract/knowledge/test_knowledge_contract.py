@@ -47,6 +47,10 @@ async def test_every_operation_and_event_keeps_its_contract_and_shows_no_path(co
     assert set(scan["changes"]["items"][0]) == {
         *["id", "source_item_id", "change_type", "observed_size_bytes", "created_at"]
     }
+    assert set(item) == {
+        *["id", "title", "state", "version", "size_bytes", "index_status"],
+        *["created_at", "updated_at"],
+    }
     envelopes = await emitted(runtime)
     assert [(e["name"], e["payloadSummary"]["type"], e["ownerUserId"]) for e in envelopes] == [
         ("knowledge.scan.completed", "source_status", "alice"),
