@@ -48,9 +48,25 @@ async def test_limits_hold_across_replicas_and_a_backlog_is_passed_over_once(sys
 async def test_postponing_puts_off_only_the_jobs_behind_the_same_slots(system):
     runtime = await system.open(service)
     async with runtime.transaction() as tx:
-        await tx.enqueue_many([Call(host="a")] * 3)
+        put_off = await tx.enqueue_many([Call(host="a")] * 3)
         others = await tx.enqueue_many([Call(host="b")] * 3)
     claimed = await claim_all(runtime)
     await slots.postpone(runtime.database, Call(host="a"), datetime.now(UTC) + timedelta(hours=1))
     await table.record(runtime.database, [results.succeeded(job) for job in claimed])
     assert [job.id for job in await claim_all(runtime)] == others[2:]
+
+    # Back in the queue, a long backlog would have to be passed over again.
+    lane = "update tidings_job set run_at = now() where id = $1 returning lane"
+    assert await runtime.database.fetchval(lane, put_off[2]) == "parked"
+    assert [job.id for job in await claim_all(runtime)] == put_off[2:]
+
+
+async def test_a_shared_slot_goes_to_whoever_has_least_of_it(system):
+    runtime = await system.open(service)
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many([Call(host=host) for host in "abc" * 10])
+    claimed = await claim_all(runtime)
+    async with runtime.transaction() as tx:
+        newcomer = await tx.enqueue(Call(host="d"))
+    await table.record(runtime.database, [results.succeeded(min(claimed))])
+    assert [job.id for job in await claim_all(runtime)] == [newcomer]

@@ -21,14 +21,14 @@ _ONE_CLAIM_AT_A_TIME = "select pg_advisory_xact_lock(hashtext('tidings slots ' |
 _IS_PARKED = "lane = 'parked' and state in ('pending', 'retryable')"
 _IN_USE_AND_PARKED = f"""
 with recursive parked as (
-    (select slots from tidings_job where {_IS_PARKED} order by slots limit 1)
+    (select slots, run_at from tidings_job where {_IS_PARKED} order by slots, run_at limit 1)
     union all
-    select next.slots from parked, lateral (
-        select slots from tidings_job where {_IS_PARKED} and slots > parked.slots
-        order by slots limit 1
+    select next.* from parked, lateral (
+        select slots, run_at from tidings_job where {_IS_PARKED} and slots > parked.slots
+        order by slots, run_at limit 1
     ) as next
 )
-select slots, 0 from parked
+select slots, 0 from parked where run_at <= now()
 union all
 select slots, count(*) from tidings_job
 where state = 'running' and kind = any($1::text[]) and slots is not null group by slots
@@ -37,7 +37,7 @@ _CANDIDATES = f"""
 select next.*, true as parked
 from unnest($2::text[], $3::integer[]) as open (slots, room), lateral (
     select id, slots, run_at from tidings_job
-    where {_IS_PARKED} and slots = open.slots and kind = any($1::text[])
+    where {_IS_PARKED} and slots = open.slots and kind = any($1::text[]) and run_at <= now()
     order by run_at, id limit open.room for update skip locked
 ) as next
 union all
@@ -50,8 +50,9 @@ select next.*, false from unnest($1::text[]) as known (kind), lateral (
 """
 _PARK = "update tidings_job set lane = 'parked' where id = any($1::bigint[])"
 _POSTPONE = f"""
-update tidings_job set lane = 'queue', run_at = $2 where id = any(array(
-    select id from tidings_job where {_IS_PARKED} and slots = $1 for update skip locked
+update tidings_job set run_at = $2 where id = any(array(
+    select id from tidings_job where {_IS_PARKED} and slots = $1 and run_at < $2
+    for update skip locked
 ))
 """
 
@@ -69,8 +70,9 @@ class _Usage:
         limits = _decode(slots or "{}")
         return min((limit - self._running[name] for name, limit in limits.items()), default=1)
 
-    def busiest(self, slots: str | None) -> int:
-        return max((self._running[name] for name in _decode(slots or "{}")), default=0)
+    def load(self, slots: str | None) -> list[int]:
+        """Busiest slot first. Jobs that share that one are told apart by their others."""
+        return sorted((self._running[name] for name in _decode(slots or "{}")), reverse=True)
 
 
 async def claim(
@@ -88,8 +90,8 @@ async def claim(
         candidates = await connection.fetch(
             _CANDIDATES, [*kinds], [*opened], [*opened.values()], _LOOK_AHEAD
         )
-        # When the queue itself is nearly full, whoever has least of it goes first.
-        candidates.sort(key=lambda job: (usage.busiest(job["slots"]), job["run_at"], job["id"]))
+        # When the queue or a shared slot is nearly full, whoever has least of it goes first.
+        candidates.sort(key=lambda job: (usage.load(job["slots"]), job["run_at"], job["id"]))
         chosen: list[int] = []
         denied = []
         for job_id, slots, _, parked in candidates:
