@@ -44,6 +44,7 @@ async def test_an_address_gets_nothing_until_its_link_is_used(system, events, al
     database, nobody = events.runtime.database, events.client_with()
     await alice.put(MAIL, json=ALICE)
     link = link_in((await smtp.received(1))[0], "confirm")
+    assert link.encode() in smtp.messages[0].envelope.content  # Readable in a raw mail too.
     everything = "select (select string_agg(t::text, '') from {} as t)"
     for table in ("mail", "mail_confirmation", "mailbox", "tidings_job"):
         assert link.partition("=")[2] not in await database.fetchval(everything.format(table))

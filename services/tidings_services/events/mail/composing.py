@@ -16,6 +16,7 @@ UNSUBSCRIBE_PATH = "/api/v1/mail/unsubscribe"
 # Folding would turn a long link in a header into encoded words, which no mail client follows.
 _POLICY = policy.SMTP.clone(cte_type="7bit", refold_source="none")
 _LONGEST_SUBJECT = 150
+_LONGEST_LINE = 998
 
 
 def confirmation(settings: MailSettings, mail: Row, token: str) -> bytes:
@@ -54,7 +55,10 @@ def _compose(settings: MailSettings, mail: Row, subject: str, text: str) -> byte
     message["Auto-Submitted"] = "auto-generated"
     message.set_raw("List-Unsubscribe", f"<{unsubscribe}>")
     message["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
-    message.set_content(f"{text}\n\n-- \nTo stop these mails: {unsubscribe}\n")
+    body = f"{text}\n\n-- \nTo stop these mails: {unsubscribe}\n"
+    # Quoted-printable would break the links for whoever reads the mail raw, as in a first try.
+    as_it_is = body.isascii() and max(map(len, body.splitlines())) <= _LONGEST_LINE
+    message.set_content(body, cte="7bit" if as_it_is else None)
     return message.as_bytes()
 
 
