@@ -1,6 +1,8 @@
 import asyncio
 import socket
 import sys
+import threading
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -24,7 +26,14 @@ from tests.harness.webhooks import (
     skip_waits,
 )
 from tidings import Owner
+from tidings.http import Problem
 from tidings_services.events.ingest import sequences
+from tidings_services.events.webhooks.sender import Sender
+from tidings_services.events.webhooks.settings import WebhookSettings
+
+SETTINGS = WebhookSettings(
+    encryption_key=(ENCRYPTION_KEY,), webhook_allow_networks=("127.0.0.1/32",)
+)
 
 
 @pytest.fixture
@@ -40,6 +49,13 @@ def alice(events, shop):
 @pytest.fixture
 def database(events):
     return events.runtime.database
+
+
+@pytest.fixture
+async def sender():
+    sender = Sender(SETTINGS)
+    yield sender
+    await sender.close()
 
 
 async def endpoint(system, client, *script, **options):
@@ -184,8 +200,7 @@ def resolve_only_numbers(monkeypatch, names):
 
 
 async def test_loopback_is_refused_when_saved_and_when_connected_to(system, monkeypatch):
-    listener, proxy = await Receiver.start(system), await Receiver.start(system)
-    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    listener = await Receiver.start(system)
     events = await system.start("events")
     alice, names = events.client(), {b"localhost": b"127.0.0.1"}
     resolve_only_numbers(monkeypatch, names)
@@ -205,7 +220,7 @@ async def test_loopback_is_refused_when_saved_and_when_connected_to(system, monk
     await alice.post(f"{hook}/test")
     failed = await deliveries(alice, hook, "failed", count=2)
     assert [statuses(delivery) for delivery in failed] == [["address_not_public"]] * 2
-    assert listener.requests == proxy.requests == []
+    assert listener.requests == []
 
 
 @pytest.mark.parametrize("reason", ["gone", "failing"])
@@ -339,3 +354,135 @@ async def test_the_guides_receiver_takes_each_event_once(system, alice, shop):
         process.kill()
     [line] = (await process.communicate())[0].splitlines()
     assert line.startswith(b"shop.order.changed {")
+
+
+@pytest.mark.parametrize(
+    ("head", "repeated", "outcome"),
+    [
+        (b"", b"HTTP/1.1 102 Processing\r\n\r\n", (None, "invalid_response")),
+        (b"HTTP/1.1 204 OK\r\n\r\n", b"HTTP/1.1 204 OK\r\n\r\n", (204, None)),
+        (b"", b"HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n", (200, None)),
+    ],
+    ids=["interim answers", "answers on an idle connection", "a body"],
+)
+async def test_an_endless_answer_is_cut_off(sender, head, repeated, outcome):
+    answered, cut_off = asyncio.Event(), asyncio.get_running_loop().create_future()
+
+    async def flood(reader, writer):
+        await reader.readuntil(b"{}")
+        if head:
+            writer.write(head)
+            await answered.wait()
+        with suppress(ConnectionError):
+            for _ in range(200):
+                writer.write(repeated * 5000)
+                await writer.drain()
+        cut_off.set_result(writer.is_closing())
+        writer.close()
+
+    async with await asyncio.start_server(flood, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+        reply = await sender.post(url, {}, "{}")
+        answered.set()
+        assert (reply[:2], await cut_off) == (outcome, True)
+
+
+async def test_a_connection_that_is_used_again_gets_a_new_allowance_of_bytes(system, sender):
+    receiver = await Receiver.start(system, default=(204, {"X-Padding": "x" * 8000}))
+    assert {(await sender.post(receiver.url, {}, "{}")).status for _ in range(10)} == {204}
+
+
+async def test_names_that_hang_hold_up_no_delivery_and_open_no_address(system, sender, monkeypatch):
+    receiver, released = await Receiver.start(system), threading.Event()
+    resolve_only_numbers(monkeypatch, {b"healthy.test": b"127.0.0.1"})
+    quick = socket.getaddrinfo
+
+    def slow(host, *args, **options):
+        if host.startswith(b"slow") and threading.current_thread() is not threading.main_thread():
+            released.wait(30)
+        return quick(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow)
+    urls = [f"http://slow{n}.test/" for n in range(100)]
+    hanging = asyncio.gather(
+        *[sender.guard.checked_url(url) for url in urls * 20],
+        *[sender.post(url, {}, "{}") for url in urls],
+    )
+    try:
+        await sender.post(receiver.url, {}, "{}")  # Meanwhile, all of them start.
+        assert (await sender.post(f"http://healthy.test:{receiver.port}/", {}, "{}")).status == 204
+        with pytest.raises(Problem, match="not a public address"):
+            await sender.guard.checked_url("http://[::1]/")
+    finally:
+        released.set()
+        await hanging
+
+
+async def test_recovery_also_sends_what_is_waiting_for_a_retry(system, alice, shop, database):
+    receiver, hook = await endpoint(system, alice, (503, {"Retry-After": "3600"}))
+    await emit_steps(shop, [1])
+    snoozed = "select true from tidings_job where state = 'pending' and attempt = 1"
+    await eventually(lambda: database.fetchval(snoozed))
+    await alice.post(f"{hook}/recover", json={"since": "9999-12-31T23:59:59-23:00"})
+    done = "select true from tidings_job where kind like '%recover%' and state = 'completed'"
+    await eventually(lambda: database.fetchval(done), 10)
+    assert await database.fetchval(f"{snoozed} and run_at > now()")
+
+    await alice.post(f"{hook}/recover", json={"since": "0001-01-01T00:00:00+23:00"})
+    await eventually(lambda: len(receiver.requests) == 2, 10)
+    assert statuses((await deliveries(alice, hook, "succeeded"))[0]) == [503, 204]
+
+
+async def test_a_slower_success_does_not_undo_retry_after(system, alice, shop, database):
+    receiver, hook = await endpoint(system, alice, HANG, (429, {"Retry-After": "600"}))
+    await emit_steps(shop, [1, 2])
+    await deliveries(alice, hook, "pending", attempts=1)
+    receiver.released.set()
+    await deliveries(alice, hook, "succeeded")
+    await emit_steps(shop, [3])
+    waiting = "select count(*) = 2 from tidings_job where run_at > now() + interval '9 minutes'"
+    await eventually(lambda: database.fetchval(waiting), 10)
+    assert len(receiver.requests) == 2
+
+
+async def test_an_owner_can_ask_for_only_so_many_sends_a_minute(system, alice, database):
+    _, hook = await endpoint(system, alice)
+    again = f"{hook}/deliveries/{(await alice.post(f'{hook}/test')).json()['id']}/redeliver"
+    answers = await asyncio.gather(*[alice.post(again) for _ in range(65)])
+    assert [answer.status_code for answer in answers].count(202) == 59
+    recovery = await alice.post(f"{hook}/recover", json={"since": "2020-01-01T00:00:00Z"})
+    for refused in (recovery, await alice.post(f"{hook}/test")):
+        assert problem(refused) == (429, "too_many_sends")
+    await database.execute("update endpoint set asks_since = now() - interval '1 minute'")
+    assert (await alice.post(again)).status_code == 202
+
+
+async def test_what_is_no_longer_wanted_is_not_retried(system, alice, shop, database):
+    receivers, hooks = zip(*[await endpoint(system, alice, 500) for _ in range(3)], strict=True)
+    [event_id] = await emit_steps(shop, [1])
+    waiting = "select count(*) = 3 from tidings_job where state = 'retryable'"
+    await eventually(lambda: database.fetchval(waiting))
+    receivers[2].default = 500
+    await alice.patch(hooks[0], json={"disabled": True})
+    await alice.patch(hooks[1], json={"events": []})
+    await skip_waits(database)
+    await deliveries(alice, hooks[2], "pending", attempts=2)
+    await alice.delete(f"/api/v1/feed/{event_id}")
+    await skip_waits(database)
+    for hook in hooks:
+        [delivery] = await deliveries(alice, hook, "cancelled")
+        assert (
+            await alice.post(f"{hook}/deliveries/{delivery['id']}/redeliver")
+        ).status_code == 409
+    assert [len(receiver.requests) for receiver in receivers] == [1, 1, 2]
+
+
+async def test_no_proxy_is_taken_from_the_environment(system, monkeypatch):
+    receiver, proxy = await Receiver.start(system), await Receiver.start(system)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", proxy.url)
+    sender = Sender(SETTINGS)
+    system.exits.push_async_callback(sender.close)
+    await sender.post(receiver.url, {}, "{}")
+    assert (len(receiver.requests), proxy.requests) == (1, [])

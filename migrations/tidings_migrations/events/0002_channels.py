@@ -1,4 +1,4 @@
-"""Webhooks and mail."""
+"""The feed, webhooks and mail."""
 
 from tidings.database.migrations import run_sql
 
@@ -8,6 +8,8 @@ down_revision = "0001"
 
 def upgrade() -> None:
     run_sql("""
+        create index event_read on event (stream, position) where read;
+
         create table endpoint (
             id bigint generated always as identity primary key,
             stream uuid not null,
@@ -26,6 +28,9 @@ def upgrade() -> None:
             failing_for interval not null default '0',
             failed_at timestamptz,
             cool_until timestamptz,
+            -- The tests, redeliveries and recoveries that its owner has asked for in this minute.
+            asks integer not null default 0,
+            asks_since timestamptz,
             created_at timestamptz not null default now()
         );
         create index endpoint_owner on endpoint (stream, id);
@@ -47,6 +52,7 @@ def upgrade() -> None:
             unique (event_id, endpoint_id)
         );
         create index delivery_log on delivery (endpoint_id, id);
+        create index delivery_log_by_state on delivery (endpoint_id, state, id);
         create index delivery_age on delivery (created_at);
 
         create table mailbox (
@@ -96,5 +102,6 @@ def upgrade() -> None:
 def downgrade() -> None:
     run_sql("""
         drop table mail_allowance, mail_confirmation, mail, mailbox, delivery, endpoint;
+        drop index event_read;
         update stream set has_channels = false where has_channels;
     """)

@@ -32,9 +32,12 @@ with marked as (
 )
 update stream set read_above = read_above + $4 where key = $1 returning
 """
+# Ingest waits for this lock, so it counts only the events marked singly, and each only once.
 _MARK_THROUGH = f"""
-update stream set read_through = $2,
-    read_above = (select count(*) from event where stream = $1 and position > $2 and read)
+update stream set read_through = $2, read_above = read_above - (
+    select count(*) from event
+    where stream = $1 and position > read_through and position <= $2 and read
+)
 where key = $1 returning {_UNREAD}
 """
 

@@ -1,10 +1,11 @@
 """An endpoint's log, and what its owner can have sent again."""
 
+from datetime import UTC, datetime
 from uuid import UUID
 
 import msgspec
 
-from tidings import Runtime
+from tidings import Runtime, Transaction
 from tidings.database.pool import Queries, Row
 from tidings.http import Caller, Page, Problem, page_of, view_of
 from tidings.jobs.table import JOBS_SIGNAL
@@ -16,7 +17,7 @@ from tidings_services.events.webhooks.queueing import queue_deliveries
 from tidings_services.events.webhooks.recovery import RecoverDeliveries
 from tidings_services.events.webhooks.views import Delivery, DeliveryState, Recovery
 
-_TESTS_A_MINUTE = 20
+_ASKS_A_MINUTE = 60
 
 _SELECT = """
 select *, (
@@ -25,15 +26,17 @@ select *, (
 ) as next_attempt_at
 from delivery where endpoint_id = $1
 """
-_LIST = f"{_SELECT} and id < $2 and state = coalesce($4, state) order by id desc limit $3 + 1"
+_LIST = f"{_SELECT} and id < $2 order by id desc limit $3 + 1"
+_LIST_IN_STATE = f"{_SELECT} and id < $2 and state = $4 order by id desc limit $3 + 1"
 _BY_ID = f"{_SELECT} and id = $2"
 _BY_EVENT = f"{_SELECT} and event_id = $2"
 _IS_KEPT = "select true from event where id = $1 and payload is not null"
 # Whoever asks for a delivery believes that the endpoint works again.
-_WARM_UP = "update endpoint set cool_until = null where id = $1"
-_RECENT_TESTS = f"""
-select count(*) from (select * from delivery where endpoint_id = $1 order by id desc limit 200) d
-where name = '{TEST_EVENT}' and created_at > now() - interval '1 minute'
+_ASK = """
+update endpoint set cool_until = null,
+    asks = case when asks_since > now() - interval '1 minute' then asks + 1 else 1 end,
+    asks_since = case when asks_since > now() - interval '1 minute' then asks_since else now() end
+where id = $1 returning asks
 """
 
 
@@ -46,7 +49,10 @@ async def browse(
     state: DeliveryState | None,
 ) -> Page[Delivery]:
     await locate(database, caller, endpoint_id)
-    rows = await database.fetch(_LIST, endpoint_id, before, limit, state)
+    if state:
+        rows = await database.fetch(_LIST_IN_STATE, endpoint_id, before, limit, state)
+    else:
+        rows = await database.fetch(_LIST, endpoint_id, before, limit)
     return page_of(Delivery, [_decoded(row) for row in rows], limit)
 
 
@@ -74,28 +80,35 @@ async def redeliver(
 
 async def send_test(runtime: Runtime, caller: Caller, endpoint_id: int) -> Delivery:
     endpoint = await locate(runtime.database, caller, endpoint_id)
-    if await runtime.database.fetchval(_RECENT_TESTS, endpoint_id) >= _TESTS_A_MINUTE:
-        detail = f"An endpoint can be tested {_TESTS_A_MINUTE} times a minute."
-        raise Problem(429, "too_many_tests", detail, {"Retry-After": "60"})
     return await _queue(runtime, endpoint, new_id(), TEST_EVENT)
 
 
 async def recover(runtime: Runtime, caller: Caller, endpoint_id: int, asked: Recovery) -> Recovery:
-    await _enabled(runtime.database, caller, endpoint_id)
+    endpoint = await _enabled(runtime.database, caller, endpoint_id)
+    since = max(min(asked.since, datetime.now(UTC)), endpoint["created_at"])
     async with runtime.transaction() as tx:
-        await tx.execute(_WARM_UP, endpoint_id)
-        await tx.enqueue(RecoverDeliveries(endpoint_id=endpoint_id, since=asked.since), unique=True)
+        await _ask(tx, endpoint_id)
+        await tx.enqueue(RecoverDeliveries(endpoint_id=endpoint_id, since=since), unique=True)
     return asked
 
 
 async def _queue(runtime: Runtime, endpoint: Row, event_id: UUID, name: str) -> Delivery:
     async with runtime.transaction() as tx:
-        await tx.execute(_WARM_UP, endpoint["id"])
+        await _ask(tx, endpoint["id"])
         event = {"id": event_id, "name": name, "traceparent": None}
         await queue_deliveries(tx, [(endpoint, event)])
         tx.signal(JOBS_SIGNAL)
         [row] = await tx.fetch(_BY_EVENT, endpoint["id"], event_id)
     return view_of(Delivery, _decoded(row))
+
+
+async def _ask(tx: Transaction, endpoint_id: int) -> None:
+    asks = await tx.fetchval(_ASK, endpoint_id)
+    if asks is None:
+        raise Problem.not_found("webhook")
+    if asks > _ASKS_A_MINUTE:
+        detail = f"An endpoint takes {_ASKS_A_MINUTE} tests, redeliveries and recoveries a minute."
+        raise Problem(429, "too_many_sends", detail, {"Retry-After": "60"})
 
 
 async def _enabled(database: Queries, caller: Caller, endpoint_id: int) -> Row:

@@ -30,7 +30,7 @@ _ADD = f"""
 insert into endpoint (stream, tenant_id, owner_id, url, patterns, secret)
 values ($1, $2, $3, $4, $5, $6) returning {_COLUMNS}
 """
-_FRESH_START = f"update endpoint set {HEALTHY} where {_OWNED}"
+_FRESH_START = f"update endpoint set {HEALTHY}, cool_until = null where {_OWNED}"
 _CHANGE = f"""
 update endpoint set url = coalesce($3, url), patterns = coalesce($4, patterns),
     disabled_reason = case when $5::boolean then coalesce(disabled_reason, 'owner')

@@ -15,7 +15,10 @@ from tidings.http import Problem
 from tidings_services.events.webhooks.addresses import is_allowed
 from tidings_services.events.webhooks.settings import Network
 
-_LOOKUP_THREADS = 64
+# A lookup cannot be cancelled, and may outlive its attempt. Were one to wait for a thread, a
+# healthy endpoint would time out, so there are several per running delivery, made on demand.
+_SENDING_THREADS = 1600
+_SAVING_THREADS = 16
 _LOOKUP_SECONDS = 3
 
 
@@ -27,15 +30,14 @@ class Guard(AbstractResolver):
     def __init__(self, opened: Sequence[Network]) -> None:
         self._opened = opened
         # The loop's own few threads also look up PostgreSQL, and an owner's DNS server may hang.
-        self._threads = ThreadPoolExecutor(_LOOKUP_THREADS, "webhook-dns")
+        self._sending = ThreadPoolExecutor(_SENDING_THREADS, "webhook-dns")
+        self._saving = ThreadPoolExecutor(_SAVING_THREADS, "webhook-dns-check")
 
     async def checked_url(self, text: str) -> str:
         """A name that does not resolve just now is accepted: the socket has the last word."""
         url = _parsed(text.strip())
-        host, found = url.raw_host or "", []
-        with suppress(OSError):
-            async with asyncio.timeout(_LOOKUP_SECONDS):
-                found = [result["host"] for result in await self.resolve(host)]
+        host = url.raw_host or ""
+        found = [str(address[0]) for *_, address in await self._look_up_briefly(host.encode())]
         if not all(is_allowed(address, self._opened) for address in found):
             raise Problem(400, "address_not_public", "The URL's host is not a public address.")
         if found and host.replace(".", "").isdigit() and host not in found:
@@ -52,7 +54,7 @@ class Guard(AbstractResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
     ) -> list[ResolveResult]:
         found = await asyncio.get_running_loop().run_in_executor(
-            self._threads, socket.getaddrinfo, host.encode(), port, family, socket.SOCK_STREAM
+            self._sending, socket.getaddrinfo, host.encode(), port, family, socket.SOCK_STREAM
         )
         return [
             ResolveResult(
@@ -67,7 +69,17 @@ class Guard(AbstractResolver):
         ]
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._sending, self._saving):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _look_up_briefly(self, host: bytes) -> Sequence[AddrInfoType]:
+        with suppress(OSError):  # An address, in any spelling, needs no server and so no thread.
+            return socket.getaddrinfo(host, 0, flags=socket.AI_NUMERICHOST)
+        with suppress(OSError):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                loop = asyncio.get_running_loop()
+                return await loop.run_in_executor(self._saving, socket.getaddrinfo, host, 0)
+        return []
 
 
 def _parsed(text: str) -> URL:

@@ -9,9 +9,8 @@ from tidings_services.events.webhooks.sender import Reply
 from tidings_services.events.webhooks.views import DisabledReason
 
 DISABLE_AFTER = timedelta(days=5)
-HEALTHY = (
-    "failures = 0, failing_since = null, failing_for = '0', failed_at = null, cool_until = null"
-)
+# A cool-down stays: a request that began earlier may succeed just after another's Retry-After.
+HEALTHY = "failures = 0, failing_since = null, failing_for = '0', failed_at = null"
 
 # Each names the URL that was tried: an answer from an earlier one says nothing about this one.
 _SUCCEEDED = f"update endpoint set {HEALTHY} where id = $1 and url = $2 and failures > 0"

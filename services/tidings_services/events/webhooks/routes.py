@@ -66,7 +66,7 @@ async def send_test(runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: 
     f"{_ONE}/recover",
     summary="Send all that failed or was missed since a time",
     status_code=202,
-    responses=problems(409),
+    responses=problems(409, 429),
 )
 async def recover(
     runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id, data: JSONBody[Recovery]
@@ -93,7 +93,9 @@ async def get_delivery(
     return await deliveries.find(runtime.database, caller, webhook_id, delivery_id)
 
 
-@post(f"{_DELIVERY}/redeliver", summary="Send it again", status_code=202, responses=problems(409))
+@post(
+    f"{_DELIVERY}/redeliver", summary="Send it again", status_code=202, responses=problems(409, 429)
+)
 async def redeliver(
     runtime: CurrentRuntime, caller: CurrentCaller, webhook_id: Id, delivery_id: Id
 ) -> Delivery:

@@ -4,9 +4,12 @@ import asyncio
 import errno
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
 
 from tidings import Snooze
 from tidings.jobs.outcomes import retry_after_seconds
@@ -16,6 +19,7 @@ from tidings_services.events.webhooks.views import Fault
 
 _OUR_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 _OUR_ERROR_SECONDS = 5
+_MOST_BYTES = 32 * 1024
 
 
 class Reply(NamedTuple):
@@ -29,14 +33,36 @@ class Reply(NamedTuple):
         return self.status is not None and 200 <= self.status < 300
 
 
+class _CappedHandler(ResponseHandler):
+    """aiohttp bounds one answer's head, but parses any number of them, even while idle."""
+
+    _bytes_left = _MOST_BYTES
+
+    def set_response_params(self, **params: Any) -> None:
+        self._bytes_left = _MOST_BYTES  # A new request.
+        super().set_response_params(**params)
+
+    def data_received(self, data: bytes) -> None:
+        taken = data[: self._bytes_left]
+        self._bytes_left -= len(taken)
+        super().data_received(taken)
+        if len(taken) < len(data) and self.transport:
+            self.set_exception(HttpProcessingError())  # A head that was parsed still comes first.
+            self.transport.abort()
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, guard: Guard) -> None:
+        super().__init__(limit=0, resolver=guard, socket_factory=guard.open_socket)
+        self._factory = partial[ResponseHandler](_CappedHandler, loop=self._loop)
+
+
 class Sender:
     def __init__(self, settings: WebhookSettings) -> None:
         self.guard = Guard(settings.allowed_networks())
         self._seconds = settings.webhook_timeout_seconds
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, resolver=self.guard, socket_factory=self.guard.open_socket
-            ),
+            connector=_Connector(self.guard),
             headers={"content-type": "application/json", "user-agent": "Tidings"},
             cookie_jar=aiohttp.DummyCookieJar(),  # Two owners may use the same host.
             trust_env=False,
@@ -44,7 +70,7 @@ class Sender:
         )
 
     async def post(self, url: str, headers: Mapping[str, str], body: str) -> Reply:
-        """The answer's body is not read. aiohttp bounds its headers, and buffers little more."""
+        """The answer's body is not waited for."""
         started = time.monotonic()
         status, error, retry_after = None, None, 0.0
         try:
