@@ -54,7 +54,8 @@ class _CappedHandler(ResponseHandler):
 class _Connector(aiohttp.TCPConnector):
     def __init__(self, guard: Guard) -> None:
         super().__init__(limit=0, resolver=guard, socket_factory=guard.open_socket)
-        self._factory = partial[ResponseHandler](_CappedHandler, loop=self._loop)
+        handler: type[ResponseHandler] = _CappedHandler
+        self._factory = partial(handler, loop=self._loop)
 
 
 class Sender:
