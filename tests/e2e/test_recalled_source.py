@@ -4,8 +4,9 @@ from tests.harness.market import govern, publish
 from tests.harness.sources import write_folder
 from tests.harness.sse import follow
 from tests.harness.subscribers import deliver_again
+from tests.harness.system import services_with_databases
 from tests.harness.waiting import eventually
-from tidings.runtime.registry import installed_services, load_service
+from tidings.runtime.registry import load_service
 from tidings.subscribers.subscriber import subscriptions_of
 
 
@@ -50,5 +51,5 @@ async def test_a_recall_in_the_market_empties_a_search_until_an_admin_rechecks(
 
 
 def test_every_built_in_subscriber_is_delivered_to_twice_above():
-    kinds = [kind for name in installed_services() for kind in load_service(name).jobs]
+    kinds = [kind for name in services_with_databases() for kind in load_service(name).jobs]
     assert list(subscriptions_of(kinds)) == ["knowledge.block_recalled_sources"]

@@ -46,9 +46,11 @@ class Contract:
         client.event_hooks["response"].append(self.check)
         return client
 
-    def assert_walked(self):
+    def assert_walked(self, *, ops=False):
         """Every documented operation has succeeded at least once."""
-        missed = sorted(set(self.operations) - self._succeeded)
+        # The library's own routes are the same in every service, and are walked once.
+        missed = [key for key in self.operations if key not in self._succeeded]
+        missed = sorted(key for key in missed if key[1].startswith("/api/v1/ops/") == ops)
         assert not missed, f"never succeeded: {missed}"
 
     async def check(self, response):

@@ -19,7 +19,7 @@ from tests.harness import shop
 from tests.harness.ports import free_port
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import PATIENCE, eventually
-from tidings import Runtime
+from tidings import Runtime, Service
 from tidings.database.migrations import migrate
 from tidings.http.server import serving
 from tidings.runtime.registry import installed_services, load_service
@@ -46,6 +46,10 @@ def definition(service):
     if not isinstance(service, str):
         return service
     return shop.service if service == "shop" else load_service(service)
+
+
+def services_with_databases():
+    return [name for name in installed_services() if isinstance(load_service(name), Service)]
 
 
 class Replica:
@@ -98,7 +102,7 @@ class Replica:
 
 class System:
     def __init__(self, servers, postgres, directory):
-        users = ["admin", "shop", "audit", *installed_services()]
+        users = ["admin", "monitor", "shop", "audit", *installed_services()]
         self.broker = servers.nats(directory / "nats", dict.fromkeys(users, PASSWORD))
         self.postgres = postgres
         self.directory = directory

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from alembic.script import ScriptDirectory
 
-from tests.harness.system import run_tidings
+from tests.harness.system import run_tidings, services_with_databases
 from tests.harness.waiting import eventually
 from tidings.database.migrations import migrate
 from tidings.database.schema import latest_revision, require_schema
-from tidings.runtime.registry import installed_services, load_service
+from tidings.runtime.registry import load_service
 
-pytestmark = pytest.mark.parametrize("service", installed_services())
+pytestmark = pytest.mark.parametrize("service", services_with_databases())
 
 _OBJECTS = """
 select concat_ws(' ', 'column', table_name, column_name, udt_name, is_nullable, column_default)

@@ -67,8 +67,21 @@ def upgrade() -> None:
         create index event_shown on event (visible_at) where position is not null;
         create index event_scheduled on event (visible_at, id)
             where position is null and audience <> 'internal';
+        -- For traces. The library's command ids end in the fact key, and need no index.
+        create index event_resource on event (resource_id, resource_type, stored_at)
+            where resource_id is not null;
+        create index event_command on event (command_id)
+            where right(command_id, 32) <> replace(fact_key::text, '-', '');
         create index event_internal on event (visible_at)
             where position is null and audience = 'internal';
+
+        -- For traces: an event whose fact was already stored under another id.
+        create table duplicate (
+            id uuid primary key,
+            stored_as uuid not null,
+            seen_at timestamptz not null default now()
+        );
+        create index duplicate_age on duplicate (seen_at);
 
         create table subscription (
             service text not null,
@@ -104,9 +117,11 @@ def upgrade() -> None:
             first_seen_at timestamptz not null default now(),
             last_seen_at timestamptz not null default now()
         );
+        create index refusal_event on refusal (event_id);
+        create index refusal_age on refusal (last_seen_at);
     """)
 
 
 def downgrade() -> None:
-    run_sql("drop table refusal, waiting_event, subscription, event, stream, catalog;")
+    run_sql("drop table refusal, waiting_event, subscription, duplicate, event, stream, catalog;")
     downgrade_library(to=0)

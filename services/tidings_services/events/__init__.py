@@ -2,7 +2,6 @@
 
 from tidings import Runtime, Service
 from tidings.broker import subjects
-from tidings.inbox.inbox import Inbox
 from tidings.streams import routes as streams
 from tidings_services.events.channels.routes import list_event_types
 from tidings_services.events.feed import routes as feed
@@ -13,6 +12,8 @@ from tidings_services.events.ingest.store import Store
 from tidings_services.events.ingest.subscriptions import SUBSCRIPTIONS_SIGNAL
 from tidings_services.events.mail import routes as mail
 from tidings_services.events.mail.setup import set_up_mail
+from tidings_services.events.ops import routes as ops
+from tidings_services.events.ops.trail import StoreTrail
 from tidings_services.events.retention import RETENTION
 from tidings_services.events.stream.history import StoredEvents
 from tidings_services.events.stream.routes import follow_events
@@ -30,15 +31,11 @@ def _set_up(runtime: Runtime) -> None:
     catalogs = runtime.provide(Catalogs(database, runtime.signals))
     store = Store(database, runtime.signals)
     intake = runtime.provide(Intake(database, catalogs, store, runtime.configure(IntakeSettings)))
-    inbox = Inbox(
-        runtime.broker,
-        subjects.EVENTS_STREAM,
-        intake.receive,
-        batch_size=runtime.settings.batch_size,
-    )
+    inbox = runtime.add_inbox(subjects.EVENTS_STREAM, intake.receive)
+    runtime.trails.append(StoreTrail(runtime.database))
     topology.on_change(inbox.puller.forget_request)
     runtime.signals.listen(SUBSCRIPTIONS_SIGNAL, topology.loop.wake)
-    runtime.loops += [topology.loop, inbox.loop, Revealer(database, runtime.signals).loop]
+    runtime.loops += [topology.loop, Revealer(database, runtime.signals).loop]
     streams.set_up_streams(runtime, StoredEvents(database))
     set_up_webhooks(runtime)
     set_up_mail(runtime)
@@ -56,6 +53,7 @@ service = Service(
         list_event_types,
         webhooks.router,
         mail.router,
+        ops.router,
     ],
     setup=_set_up,
 )

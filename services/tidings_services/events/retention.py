@@ -39,6 +39,8 @@ def _older(table: str, column: str, also: str = "true") -> str:
 
 _KEPT_LIKE_EVENTS = [
     _older("event", "visible_at", "position is null and audience = 'internal'"),
+    _older("duplicate", "seen_at"),
+    _older("refusal", "last_seen_at"),
     _older("delivery", "created_at"),
     _older("mail", "created_at", "state <> 'pending'"),
 ]

@@ -5,6 +5,9 @@ import re
 STORE = "events"
 """The service that stores events, and the only one that manages streams and consumers."""
 
+MONITOR = "monitor"
+"""The NATS user for people: it can watch every subject, and change nothing."""
+
 TOKEN = re.compile(r"[a-z0-9_-]{1,63}")
 
 EVENTS_STREAM = "TIDINGS_EVENTS"
@@ -41,6 +44,11 @@ def reply_prefix(service: str) -> str:
 
 def permissions(service: str) -> dict[str, list[str]]:
     """The `permissions` block of a service's user in the NATS configuration."""
+    if service == MONITOR:
+        # No CONSUMER.CREATE: with it, one can also change the consumer that a service pulls from.
+        reads = ["INFO", "STREAM.NAMES", "STREAM.LIST", "STREAM.INFO.*", "STREAM.MSG.GET.*"]
+        reads += ["CONSUMER.NAMES.*", "CONSUMER.LIST.*", "CONSUMER.INFO.*.*"]
+        return {"publish": [f"$JS.API.{r}" for r in reads], "subscribe": ["tidings.>", "_INBOX.>"]}
     subscribe = [f"{reply_prefix(service)}.>", receipts(service, "*")]
     own = [f"{EVENTS}{service}.>", catalog(service)]
     if service == STORE:

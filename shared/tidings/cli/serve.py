@@ -8,6 +8,7 @@ import uvloop
 
 from tidings.runtime.registry import load_service
 from tidings.runtime.settings import DatabaseSettings, read_settings
+from tidings.runtime.site import Site
 
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE", show_default=False)]
 
@@ -29,7 +30,11 @@ def migrate(
     """Bring a service's database up to date. Replicas may run it at the same time."""
     from tidings.database import migrations
 
-    history = load_service(name).migrations
+    service = load_service(name)
+    if isinstance(service, Site):
+        print(f"{name} has no database.")
+        return
+    history = service.migrations
     url = read_settings(DatabaseSettings, os.environ).database_url
     revision = uvloop.run(migrations.migrate(url, history, down_to=down_to))
     print(f"The database of {name} is at revision {revision or 'base'}.")

@@ -14,6 +14,7 @@ from tidings.http.observing import observe
 from tidings.http.openapi import openapi_route
 from tidings.http.problems import answer_when_cancelled, answer_with_problem
 from tidings.http.requests import CheckedRequest, RequestSettings
+from tidings.ops import routes as ops
 from tidings.runtime.runtime import Runtime
 
 
@@ -26,7 +27,7 @@ def build_app(runtime: Runtime) -> ASGIApp:
     def provide_runtime() -> Runtime:
         return runtime
 
-    routes = [health.router, *runtime.service.routes]
+    routes = [health.router, ops.router, *runtime.service.routes]
     app = Litestar(
         [*routes, openapi_route(runtime.service.name, routes)],
         state=State({"runtime": runtime}),

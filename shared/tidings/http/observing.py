@@ -1,11 +1,15 @@
-"""Logs and counts requests by route. The query string, which may hold a ticket, stays out."""
+"""Logs, counts and traces requests by route. The query, which may hold a ticket, stays out."""
 
 import time
 from http import HTTPMethod
 
 import structlog
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
+from opentelemetry import trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
 from prometheus_client import Histogram
+
+from tidings import tracing
 
 log = structlog.get_logger()
 
@@ -21,21 +25,31 @@ _QUIET = {"/healthz", "/readyz", "/metrics"}
 def observe(app: ASGIApp) -> ASGIApp:
     async def observed(scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
+        span: Span = trace.INVALID_SPAN
+        if scope["path"] not in _QUIET:
+            parent = next((v for name, v in scope["headers"] if name == b"traceparent"), b"")
+            span = tracing.start("HTTP", parent.decode("latin-1"), SpanKind.SERVER)
 
         async def send_observed(message: Message) -> None:
             if message["type"] == "http.response.start":
-                _record(scope, message["status"], time.perf_counter() - started)
+                _record(scope, span, message["status"], time.perf_counter() - started)
             await send(message)
 
-        await app(scope, receive, send_observed)
+        with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+            await app(scope, receive, send_observed)
 
     return observed
 
 
-def _record(scope: Scope, status: int, seconds: float) -> None:
+def _record(scope: Scope, span: Span, status: int, seconds: float) -> None:
     route, method = scope.get("path_template") or "unknown", scope.get("method")
     if method not in HTTPMethod.__members__:
         method = "other"
     _DURATION.labels(method, route, status).observe(seconds)
+    span.update_name(f"{method} {route}")
+    span.set_attributes({"http.route": route, "http.response.status_code": status})
+    if status >= 500:
+        span.set_status(StatusCode.ERROR)
+    span.end()  # Here, or a stream's span would last for hours.
     if route not in _QUIET:
         log.info("request", method=method, route=route, status=status, ms=round(seconds * 1000, 1))

@@ -4,25 +4,33 @@ import asyncio
 import math
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated, Any
 
 import structlog
 import uvicorn
+from litestar.types import ASGIApp
 from msgspec import Meta
+from prometheus_client import Counter
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tidings.errors import SetupError
 from tidings.http.app import build_app
+from tidings.http.observing import observe
 from tidings.runtime.logs import LogSettings, configure_logs
 from tidings.runtime.runtime import Runtime
 from tidings.runtime.service import Service
 from tidings.runtime.settings import Seconds, Settings, read_settings
+from tidings.runtime.site import Site
+from tidings.tracing import configure_tracing
 
 log = structlog.get_logger()
 
 _BACKLOG = 4096
+_SITE_GRACE_SECONDS = 5
+
+_DROPPED = Counter("tidings_clients_dropped", "Clients dropped because they stopped reading")
 
 
 class ServerSettings(Settings, frozen=True):
@@ -31,12 +39,17 @@ class ServerSettings(Settings, frozen=True):
     stalled_client_seconds: Seconds = 30
 
 
-async def serve_until_signalled(service: Service, environment: Mapping[str, str]) -> None:
+async def serve_until_signalled(service: Service | Site, environment: Mapping[str, str]) -> None:
     configure_logs(service.name, read_settings(LogSettings, environment))
+    configure_tracing(service.name, environment)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with serving(Runtime(service, environment)) as url:
+    async with (
+        serving_site(service, environment)
+        if isinstance(service, Site)
+        else serving(Runtime(service, environment))
+    ) as url:
         log.info("serving", url=url)
         await stop.wait()
         log.info("stopping")
@@ -47,9 +60,37 @@ async def serve_until_signalled(service: Service, environment: Mapping[str, str]
 async def serving(runtime: Runtime) -> AsyncIterator[str]:
     """Runs the replica's loops and answers requests. Gives the URL that it listens on."""
     settings = runtime.configure(ServerSettings)
+    app, grace = build_app(runtime), runtime.settings.shutdown_seconds
+    with _listen(settings) as listener:
+        async with (
+            runtime.running(),
+            _answering(app, listener, settings, grace, runtime.begin_shutdown) as url,
+        ):
+            yield url
+
+
+@asynccontextmanager
+async def serving_site(site: Site, environment: Mapping[str, str]) -> AsyncIterator[str]:
+    settings, stopping = read_settings(ServerSettings, environment), asyncio.Event()
+    with _listen(settings) as listener:
+        async with (
+            site.open(environment, stopping) as app,
+            _answering(observe(app), listener, settings, _SITE_GRACE_SECONDS, stopping.set) as url,
+        ):
+            yield url
+
+
+@asynccontextmanager
+async def _answering(
+    app: ASGIApp,
+    listener: socket.socket,
+    settings: ServerSettings,
+    grace: float,
+    end_streams: Callable[[], None],
+) -> AsyncIterator[str]:
     server = _Server(
         uvicorn.Config(
-            build_app(runtime),
+            app,
             http=_dropping_stalled_clients(settings.stalled_client_seconds),
             ws="none",
             lifespan="off",
@@ -58,21 +99,17 @@ async def serving(runtime: Runtime) -> AsyncIterator[str]:
             server_header=False,
             proxy_headers=False,
             backlog=_BACKLOG,
-            timeout_graceful_shutdown=math.ceil(runtime.settings.shutdown_seconds),
+            timeout_graceful_shutdown=math.ceil(grace),
         )
     )
-    with _listen(settings) as listener:
-        async with runtime.running():
-            host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
-            url = f"http://{host}:{listener.getsockname()[1]}"
-            task = asyncio.create_task(server.serve([listener]), name="http")
-            try:
-                yield url
-            finally:
-                # uvicorn waits for open responses, so streams must end first.
-                runtime.begin_shutdown()
-                server.should_exit = True
-                await task
+    host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
+    task = asyncio.create_task(server.serve([listener]), name="http")
+    try:
+        yield f"http://{host}:{listener.getsockname()[1]}"
+    finally:
+        end_streams()  # uvicorn waits for open responses.
+        server.should_exit = True
+        await task
 
 
 def _listen(settings: ServerSettings) -> socket.socket:
@@ -122,6 +159,7 @@ def _dropping_stalled_clients(seconds: float) -> type[HttpToolsProtocol]:
                 self._drop = None
 
         def _drop_client(self) -> None:
+            _DROPPED.inc()
             log.info("dropped a client that stopped reading")
             self.transport.abort()
 

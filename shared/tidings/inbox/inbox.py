@@ -42,6 +42,7 @@ Store = Callable[[Sequence[Incoming]], Awaitable[Sequence[Answer]]]
 class Inbox:
     def __init__(self, broker: Broker, stream: str, store: Store, *, batch_size: int) -> None:
         self._broker = broker
+        self.stream = stream
         self._store = store
         self.loop = Loop("inbox", self.run_once, interval=0.5, finish=self._finish)
         self.puller = Puller(broker, stream, broker.service, batch_size, self.loop.wake)

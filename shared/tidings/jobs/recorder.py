@@ -1,10 +1,12 @@
 """The recorder: writes the results of attempts, in batches."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
+import prometheus_client
 
 from tidings.database.pool import OUTAGES, Database
 from tidings.database.signals import Signals
@@ -14,6 +16,8 @@ from tidings.jobs.outcomes import FINISHED, Ending, JobState
 from tidings.jobs.table import JOBS_SIGNAL, Claimed, Result
 from tidings.jobs.waiters import FINISHED_SIGNAL
 from tidings.runtime.loops import Loop
+
+_ATTEMPTS = prometheus_client.Counter("tidings_job_attempts", "Attempts", ["kind", "outcome"])
 
 
 class Recorder:
@@ -52,8 +56,9 @@ class Recorder:
             if not results:
                 return
             await table.record(self._database, results)
-            for result in results:
-                del self.unrecorded[result.id, result.attempt]
+            ended = Counter((self.unrecorded.pop(r[:2])[0].kind, r.outcome) for r in results)
+        for labels, count in ended.items():
+            _ATTEMPTS.labels(*labels).inc(count)
         if finished := [str(result.id) for result in results if result.state in FINISHED]:
             self._signals.send(FINISHED_SIGNAL, finished)
         if any(result.state not in FINISHED and not result.delay for result in results):

@@ -9,7 +9,9 @@ from tidings.runtime.loops import Loop
 if TYPE_CHECKING:
     from tidings.runtime.runtime import Runtime
 
-_IS_ACTIVE = "exists (select from tidings_job where id = known.last_job_id and finished_at is null)"
+_IS_ACTIVE = """
+exists (select from tidings_job where id = known.recent_job_ids[1] and finished_at is null)
+"""
 
 # A tick that is already due survives a change of rule.
 _REGISTER = f"""
@@ -35,7 +37,8 @@ for update skip locked
 _STILL_RUNNING = f"select {_IS_ACTIVE} from tidings_schedule as known where kind = $1"
 _ADVANCE = """
 update tidings_schedule
-set rule = $2, next_run_at = $3, last_job_id = $4, requested = false, last_run_at = now()
+set rule = $2, next_run_at = $3, requested = false, last_run_at = now(),
+    recent_job_ids = $4::bigint || recent_job_ids[:9]
 where kind = $1
 """
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 import msgspec
 
+from tidings import tracing
 from tidings.database.pool import Queries
 from tidings.errors import DeclarationError
 from tidings.jobs.kinds import Job, policy_of
@@ -169,7 +170,7 @@ async def enqueue(
     key = None if unique is False else digest(args if unique is True else unique)
     kind = policy_of(type(job)).name
     job_id: int = await connection.fetchval(
-        _ENQUEUE, kind, args, at, delay, key, event_id, None, slots_of(job)
+        _ENQUEUE, kind, args, at, delay, key, event_id, tracing.current(), slots_of(job)
     )
     return job_id
 
@@ -183,6 +184,7 @@ async def enqueue_many(
     kinds = [policy_of(type(job)).name for job in jobs]
     args = [msgspec.json.encode(job).decode() for job in jobs]
     slots = [slots_of(job) for job in jobs]
+    traceparents = traceparents or [tracing.current()] * len(jobs)
     rows = await connection.fetch(_ENQUEUE_MANY, kinds, args, slots, event_ids, traceparents)
     return sorted(row[0] for row in rows)
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 import structlog
+from opentelemetry.trace import SpanKind, StatusCode
 
+from tidings import tracing
 from tidings.jobs import endings, results, slots, table
 from tidings.jobs.attempt import Attempt
 from tidings.jobs.kinds import Job, has_slots, policy_of
-from tidings.jobs.outcomes import FAILURES, Discard, JobState, Retry, StaleAttempt
+from tidings.jobs.outcomes import FAILURES, Discard, JobState, Outcome, Retry, StaleAttempt
 from tidings.jobs.recorder import Recorder
 from tidings.jobs.table import Result
 from tidings.runtime.loops import Loop
@@ -92,12 +94,22 @@ class Worker:
 
     async def _run(self, attempt: Attempt) -> None:
         try:
-            if result := await self._result_of(attempt):
+            run = self._traced if attempt.claimed.traceparent else self._result_of
+            if result := await run(attempt):
                 self._recorder.add(attempt.claimed, result)
         finally:
             self.running.discard(attempt)
             if self._backlog:
                 self.loop.wake()
+
+    async def _traced(self, attempt: Attempt) -> Result | None:
+        job = attempt.claimed
+        with tracing.span(job.kind, job.traceparent, SpanKind.CONSUMER) as span:
+            result = await self._result_of(attempt)
+            span.set_attributes({"tidings.job.id": job.id, "tidings.job.attempt": job.attempt})
+            if result and result.outcome in (*FAILURES, Outcome.DISCARDED):
+                span.set_status(StatusCode.ERROR, result.outcome)
+            return result
 
     async def _result_of(self, attempt: Attempt) -> Result | None:
         """Writing a result is fenced, so one for a job that is no longer ours changes nothing."""

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 
 import structlog
+from opentelemetry.trace import SpanKind
+from prometheus_client import Counter
 
+from tidings import tracing
 from tidings.broker import subjects
 from tidings.broker.connection import Broker
 from tidings.broker.publisher import Outgoing, Publisher, Sent
@@ -28,7 +31,15 @@ with due as materialized (
 )
 update tidings_outbox as outbox
 set state = 'running', attempt = attempt + 1, claimed_at = now(),
-    available_at = now() + make_interval(secs => $2)
+    available_at = now() + make_interval(secs => $2),
+    attempts = case when attempt > 0 then
+        case when jsonb_array_length(attempts) >= 99 then attempts - 0
+            else coalesce(attempts, '[]') end
+        || jsonb_build_object(
+            'attempt', attempt, 'started_at', claimed_at,
+            'outcome', case state when 'running' then 'lost' else coalesce(reason, 'published') end
+        )
+    end
 from due where (outbox.id, outbox.receiver) = (due.id, due.receiver)
 returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, body,
     subscribers, (
@@ -53,6 +64,9 @@ where (outbox.id, outbox.receiver) = (result.id, result.receiver)
 """
 
 _POLL_SECONDS = 1
+
+_SENT = Counter("tidings_outbox_published", "Messages that JetStream acked")
+_RESENT = Counter("tidings_outbox_resends", "Sends after a row's first")
 
 Result = tuple[str, str | None]
 """A row's next state, and the reason for it."""
@@ -90,7 +104,11 @@ class Relay:
                 results.append((row, ("dead_letter", reason)))
             else:
                 cleared.append(row)
-        sent = await self._publisher.publish([_message(row) for row in cleared])
+        parents = [row["traceparent"] for row in cleared]
+        with tracing.spans("publish", parents, SpanKind.PRODUCER) as contexts:
+            sent = await self._publisher.publish([*map(_message, cleared, contexts)])
+        _SENT.inc(sent.count(Sent.STORED))
+        _RESENT.inc(sum([row["attempt"] > 1 for row in cleared]))
         results += zip(cleared, map(_result, sent), strict=True)
 
         # When nothing got through, the loop backs off and the rows keep their place. When only
@@ -122,10 +140,10 @@ def _screen(row: Row) -> Reason | None:
     return refusal.reason if refusal else None
 
 
-def _message(row: Row) -> Outgoing:
+def _message(row: Row, traceparent: str | None) -> Outgoing:
     headers = {subjects.MESSAGE_ID_HEADER: message_id(row["id"], row["attempt"], row["receiver"])}
-    if row["traceparent"]:
-        headers[subjects.TRACE_HEADER] = row["traceparent"]
+    if traceparent:
+        headers[subjects.TRACE_HEADER] = traceparent
     if row["catalog"]:
         headers[subjects.CATALOG_HEADER] = row["catalog"]
     if row["subscribers"]:

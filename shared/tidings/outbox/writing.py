@@ -4,6 +4,7 @@ import json
 
 import msgspec
 
+from tidings import tracing
 from tidings.database.pool import Queries
 from tidings.events.catalog import Audience
 from tidings.events.envelope import Envelope
@@ -13,7 +14,8 @@ from tidings.keys import digest
 OUTBOX_SIGNAL = "outbox"
 
 _INSERT = """
-insert into tidings_outbox (id, name, catalog, order_key, body) values ($1, $2, $3, $4, $5)
+insert into tidings_outbox (id, name, catalog, order_key, body, traceparent)
+values ($1, $2, $3, $4, $5, $6)
 """
 
 
@@ -26,6 +28,7 @@ async def write_event(connection: Queries, source: Source, envelope: Envelope) -
         source.catalog_hash,
         _order_key(envelope, source.catalog.events[envelope.name].audience),
         _body(envelope),
+        tracing.current(),
     )
 
 

@@ -35,6 +35,8 @@ class Loop:
         self.name = name
         self.failure: str | None = None
         """Why the latest pass failed, if it did."""
+        self.broken = False
+        """The latest pass failed, and not for an outage."""
         self._run_once = run_once
         self._interval = interval
         self._pause = pause
@@ -63,7 +65,7 @@ class Loop:
                 continue
             if self.failure:
                 log.info("loop recovered", loop=self.name)
-            self.failure, retry = None, _FIRST_RETRY_SECONDS
+            self.failure, self.broken, retry = None, False, _FIRST_RETRY_SECONDS
             await asyncio.sleep(0 if more else self._pause)
             if not more and not self._woken.is_set():
                 await _wait(self._woken, self._interval)
@@ -77,8 +79,8 @@ class Loop:
         failure = str(error) or type(error).__name__
         if failure == self.failure:
             return
-        self.failure = failure
-        if isinstance(error, OUTAGES):
+        self.failure, self.broken = failure, not isinstance(error, OUTAGES)
+        if not self.broken:
             log.warning("loop is waiting for a server", loop=self.name, cause=failure)
         else:
             log.error("loop failed", loop=self.name, exc_info=error)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tidings.errors import DeclarationError, SetupError
 from tidings.runtime.service import Service
+from tidings.runtime.site import Site
 
 _GROUP = "tidings.services"
 
@@ -15,7 +16,7 @@ def installed_services() -> list[str]:
     return sorted(entry_points(group=_GROUP).names)
 
 
-def load_service(name: str) -> Service:
+def load_service(name: str) -> Service | Site:
     """By an installed service's name, or as `module:attribute` from the working directory."""
     if name in installed_services():
         target = entry_points(group=_GROUP)[name].value
@@ -31,6 +32,6 @@ def load_service(name: str) -> Service:
         service = pkgutil.resolve_name(target)
     except (ModuleNotFoundError, DeclarationError) as error:
         raise SetupError(f"Cannot load {target}: {error}") from error
-    if not isinstance(service, Service):
+    if not isinstance(service, Service | Site):
         raise SetupError(f"{target} is not a tidings.Service")
     return service

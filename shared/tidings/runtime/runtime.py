@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 
@@ -14,8 +14,9 @@ from tidings.database.signals import Signals
 from tidings.database.unlocker import Unlocker
 from tidings.errors import SetupError, Unavailable
 from tidings.events.source import Source
-from tidings.inbox.inbox import Inbox
+from tidings.inbox.inbox import Inbox, Store
 from tidings.jobs.jobs import Jobs
+from tidings.ops.monitor import Monitor
 from tidings.outbox.announcer import Announcer
 from tidings.outbox.confirmer import Confirmer
 from tidings.outbox.relay import Relay
@@ -28,6 +29,9 @@ from tidings.runtime.settings import DatabaseSettings, RuntimeSettings, S, read_
 from tidings.runtime.transaction import Transaction
 from tidings.subscribers.deliveries import Deliveries
 from tidings.subscribers.subscriber import subscriptions_of
+
+if TYPE_CHECKING:
+    from tidings.ops.trail import Trail
 
 log = structlog.get_logger()
 
@@ -59,6 +63,10 @@ class Runtime:
 
         self.loops: list[Loop] = [self.signals.loop, Unlocker(queues).loop, broker.loop]
 
+        self.inboxes: list[Inbox] = []
+        self.trails: list[Trail] = []
+        """What a service can add to the traces of events."""
+        self.monitor = Monitor(self)
         self.configure(RetentionSettings)
         self.jobs = jobs = Jobs(self)
         jobs.add(*service.jobs)
@@ -84,9 +92,14 @@ class Runtime:
             self.signals.listen(OUTBOX_SIGNAL, self.relay.loop.wake)
             self.loops += [self.relay.loop, self.repairer.loop]
         if self.source.catalog.subscriptions or service.unsubscribe:
-            receive = Deliveries(queues, self.signals).receive
-            inbox = Inbox(broker, DELIVERIES_STREAM, receive, batch_size=settings.batch_size)
-            self.loops.append(inbox.loop)
+            self.add_inbox(DELIVERIES_STREAM, Deliveries(queues, self.signals).receive)
+        self.loops.append(self.monitor.loop)
+
+    def add_inbox(self, stream: str, store: Store) -> Inbox:
+        inbox = Inbox(self.broker, stream, store, batch_size=self.settings.batch_size)
+        self.inboxes.append(inbox)
+        self.loops.append(inbox.loop)
+        return inbox
 
     def add_database(self, size: int, *, for_queues: bool = False) -> Database:
         """A pool on the service's database, which opens and closes with the runtime."""

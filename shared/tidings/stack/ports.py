@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from tidings.errors import SetupError
 
 HOST = "127.0.0.1"
-_BUILT_IN = ("events", "market", "ai", "knowledge", "console")
+CONSOLE = "console"
+_BUILT_IN = ("events", "market", "ai", "knowledge", CONSOLE)
 _NATS_OFFSET = 8
 _POSTGRES_OFFSET = 9
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from tidings.errors import SetupError
 from tidings.stack.demo import run_demo
 from tidings.stack.lock import lock_directory
-from tidings.stack.ports import HOST, assign_ports
+from tidings.stack.ports import CONSOLE, HOST, assign_ports
 from tidings.stack.samples import sample_settings
 from tidings.stack.secrets import ensure_secrets
+from tidings.stack.sign_in import sign_in_link
 from tidings.stack.stack import Stack
 
 
@@ -51,6 +52,9 @@ async def _run(stack: Stack, *, demo: bool) -> None:
         group.create_task(stack.supervise(state, _say))
         if demo:
             await run_demo(state, stack.secrets.signing_key.private_pem, _say)
+        if console := state.services.get(CONSOLE):
+            link = sign_in_link(stack.data_dir, console.url, stack.secrets.signing_key)
+            _say(f"Open the console with this link, which works once:\n  {link}")
         _say("Tidings is ready. Ctrl-C stops it.")
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import asyncpg
 
-from tidings.broker.subjects import STORE
+from tidings.broker.subjects import MONITOR, STORE
 from tidings.errors import SetupError
+from tidings.stack import sign_in
 from tidings.stack.log import Log
 from tidings.stack.nats import ADMIN, NatsServer
-from tidings.stack.ports import HOST, Ports, require_free
+from tidings.stack.ports import CONSOLE, HOST, Ports, require_free
 from tidings.stack.postgres import SUPERUSER, Cluster, ensure_database
 from tidings.stack.secrets import Secrets
 from tidings.stack.service import LocalService, service_environment
@@ -35,14 +36,11 @@ class Stack:
         self, data_dir: Path, ports: Ports, secrets: Secrets, defaults: Mapping[str, str] = {}
     ) -> None:
         """`defaults` are settings for every service, which the user's own variables override."""
-        if taken := {ADMIN, SUPERUSER, "nats"}.intersection(ports.services):
+        if taken := {ADMIN, MONITOR, SUPERUSER, "nats"}.intersection(ports.services):
             raise SetupError(f"The local stack needs the name {min(taken)}: rename that service.")
         self.data_dir = data_dir
-        self._inherited = {
-            "TIDINGS_PUBLIC_URL": f"http://{HOST}:{ports.services[STORE]}",
-            **defaults,
-            **os.environ,
-        }
+        self._urls = {name: f"http://{HOST}:{port}" for name, port in ports.services.items()}
+        self._inherited = {"TIDINGS_PUBLIC_URL": self._urls[STORE], **defaults, **os.environ}
         self.secrets = secrets
         self.postgres = Cluster(
             data_dir / "postgres",
@@ -50,10 +48,11 @@ class Stack:
             self._database_password(SUPERUSER),
             log=self._log("postgres"),
         )
+        users = [ADMIN, MONITOR, *(name for name in ports.services if name != CONSOLE)]
         self.nats = NatsServer(
             data_dir / "nats",
             ports.nats,
-            {user: secrets.derive(f"nats:{user}") for user in [ADMIN, *ports.services]},
+            {user: secrets.derive(f"nats:{user}") for user in users},
             log=self._log("nats"),
         )
         self.services = {name: self._service(name, port) for name, port in ports.services.items()}
@@ -102,6 +101,12 @@ class Stack:
                     group.create_task(service.stop())
 
     async def _start_service(self, service: LocalService) -> None:
+        if service.name != CONSOLE:
+            await self._prepare_database(service)
+        await service.start()
+        await service.until_connected()
+
+    async def _prepare_database(self, service: LocalService) -> None:
         password = self._database_password(service.name)
         try:
             await ensure_database(self.postgres.admin_url, service.name, password)
@@ -110,8 +115,6 @@ class Stack:
                 f"Cannot make the database {service.name}: {error}. See {self.postgres.log.path}."
             ) from error
         await service.migrate()
-        await service.start()
-        await service.until_connected()
 
     async def _rotate_logs(self) -> None:
         logs = [self.postgres.log, self.nats.log, *(s.log for s in self.services.values())]
@@ -123,24 +126,32 @@ class Stack:
 
     def _service(self, name: str, port: int) -> LocalService:
         wiring = {
-            "TIDINGS_DATABASE_URL": self._database_url(name),
-            "TIDINGS_NATS_URL": self.nats.url(name),
             "TIDINGS_HOST": HOST,
             "TIDINGS_PORT": str(port),
             "TIDINGS_JWT_PUBLIC_KEY": self.secrets.signing_key.public_pem,
-            "TIDINGS_TICKET_SECRET": self.secrets.derive("tickets"),
-            "TIDINGS_ENCRYPTION_KEY": self.secrets.derive("encryption"),
         }
+        if name == CONSOLE:
+            others = [f"{other}={url}" for other, url in self._urls.items() if other != CONSOLE]
+            wiring["TIDINGS_SERVICE_URLS"] = ",".join(others)
+            wiring["TIDINGS_SIGN_IN_DIR"] = str(self.data_dir / sign_in.FOLDER)
+        else:
+            wiring["TIDINGS_DATABASE_URL"] = self._database_url(name)
+            wiring["TIDINGS_NATS_URL"] = self.nats.url(name)
+            wiring["TIDINGS_TICKET_SECRET"] = self.secrets.derive("tickets")
+            wiring["TIDINGS_ENCRYPTION_KEY"] = self.secrets.derive("encryption")
         return LocalService(
             name, port, service_environment(self._inherited, wiring), self._log(name)
         )
 
     def _state(self) -> StackState:
+        nats = self.nats
         return StackState(
-            nats=NatsState(self.nats.url(ADMIN), self.nats.pid, str(self.nats.store_dir)),
+            nats=NatsState(nats.url(ADMIN), nats.pid, str(nats.store_dir), nats.url(MONITOR)),
             postgres=PostgresState(self.postgres.pid),
             services={
-                name: ServiceState(s.url, s.pid, self._database_url(name), self.nats.url(name))
+                name: ServiceState(s.url, s.pid, None, None)
+                if name == CONSOLE
+                else ServiceState(s.url, s.pid, self._database_url(name), nats.url(name))
                 for name, s in self.services.items()
             },
         )

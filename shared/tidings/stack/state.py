@@ -14,6 +14,7 @@ class NatsState(msgspec.Struct):
     url: str
     pid: int
     store_dir: str
+    monitor_url: str
 
 
 class PostgresState(msgspec.Struct):
@@ -23,8 +24,8 @@ class PostgresState(msgspec.Struct):
 class ServiceState(msgspec.Struct):
     url: str
     pid: int
-    database_url: str
-    nats_url: str
+    database_url: str | None
+    nats_url: str | None
 
 
 class StackState(msgspec.Struct):

@@ -11,6 +11,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from prometheus_client import Gauge
+
 from tidings.events.envelope import Owner
 from tidings.runtime.loops import Loop
 from tidings.runtime.settings import Count, Seconds, Settings
@@ -21,6 +23,8 @@ from tidings.streams.history import Excerpt, History
 _FOLLOWERS_PER_READ = 1000
 _ENTRIES_PER_READ = 10_000
 _ENTRIES_PER_PAGE = 100
+
+_OPEN = Gauge("tidings_streams_open", "Open streams")
 
 
 class StreamSettings(Settings, frozen=True):
@@ -75,6 +79,7 @@ class Hub:
     def following(self, follower: Follower, owner: Owner) -> Iterator[None]:
         self._followers[follower.stream].add(follower)
         self.open_by_owner[owner] += 1
+        _OPEN.inc()
         if self._closed:
             follower.end()
         try:
@@ -85,6 +90,7 @@ class Hub:
             self._followers[follower.stream].remove(follower)
             if not self._followers[follower.stream]:
                 del self._followers[follower.stream]
+            _OPEN.dec()
             self.open_by_owner[owner] -= 1
             if not self.open_by_owner[owner]:
                 del self.open_by_owner[owner]

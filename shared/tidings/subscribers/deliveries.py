@@ -9,6 +9,7 @@ from uuid import UUID
 import msgspec
 import structlog
 
+from tidings import tracing
 from tidings.broker import subjects
 from tidings.broker.receipts import Outcome
 from tidings.database.pool import Database
@@ -89,7 +90,8 @@ def _read(message: Incoming) -> _Delivery | None:
     subscribers = message.headers.get(subjects.SUBSCRIBERS_HEADER, "").split(",")
     if all(re.match(EVENT_NAME, name) and len(name) <= LONGEST_NAME for name in subscribers):
         with suppress(*UNREADABLE, RecursionError):
-            return _Delivery(decode_envelope(message.body), subscribers, None)
+            parent = tracing.checked(message.headers.get(subjects.TRACE_HEADER))
+            return _Delivery(decode_envelope(message.body), subscribers, parent)
     # Its receipt makes it a dead letter in the store's outbox.
     log.error("unreadable delivery", subject=message.subject)
     return None

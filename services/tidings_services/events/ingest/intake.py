@@ -1,13 +1,16 @@
 """Takes a batch from the inbox to its verdicts: read, judge, store, and record the refusals."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
+import prometheus_client
+from opentelemetry.trace import SpanKind
 
-from tidings import Envelope, Settings
+from tidings import Envelope, Settings, tracing
 from tidings.broker import subjects
 from tidings.broker.receipts import Outcome, read_message_id
 from tidings.database.pool import Database
@@ -22,6 +25,7 @@ from tidings_services.events.ingest.refusals import Refused, record_refusals
 from tidings_services.events.ingest.sifting import Stored
 from tidings_services.events.ingest.store import Store
 
+_VERDICTS = prometheus_client.Counter("tidings_verdicts", "Events judged", ["verdict"])
 _HASH = re.compile(r"[0-9a-f]{32}")
 
 
@@ -38,6 +42,7 @@ class Submission(NamedTuple):
     catalog: str | None = None
     after: UUID | None = None
     event_id: UUID | None = None
+    traceparent: str | None = None
 
 
 class Intake:
@@ -78,11 +83,13 @@ class Intake:
             for key in {(s.source, s.catalog) for s in submissions}
         }
         envelopes = [read_envelope(submission.body) for submission in submissions]
-        judged = [
-            self._judge(submission, envelope, catalogs[submission.source, submission.catalog])
-            for submission, envelope in zip(submissions, envelopes, strict=True)
-        ]
-        stored = iter(await self._store.add([j for j in judged if isinstance(j, Candidate)]))
+        parents = [submission.traceparent for submission in submissions]
+        with tracing.spans("store", parents, SpanKind.CONSUMER) as contexts:
+            judged = [
+                self._judge(s, envelope, catalogs[s.source, s.catalog], context)
+                for s, envelope, context in zip(submissions, envelopes, contexts, strict=True)
+            ]
+            stored = iter(await self._store.add([j for j in judged if isinstance(j, Candidate)]))
         results = [next(stored) if isinstance(j, Candidate) else j for j in judged]
         await record_refusals(
             self._database,
@@ -94,10 +101,17 @@ class Intake:
                 if isinstance(result, Refusal)
             ],
         )
+        outcomes = Counter(r.verdict if isinstance(r, Refusal) else r.outcome for r in results)
+        for outcome, count in outcomes.items():
+            _VERDICTS.labels(outcome).inc(count)
         return results
 
     def _judge(
-        self, submission: Submission, envelope: Envelope | Refusal, catalog: Catalog | None
+        self,
+        submission: Submission,
+        envelope: Envelope | Refusal,
+        catalog: Catalog | None,
+        traceparent: str | None,
     ) -> Candidate | Stored | Refusal:
         if isinstance(envelope, Refusal):
             return envelope
@@ -107,7 +121,12 @@ class Intake:
             return Stored(Outcome.UNKNOWN_CATALOG)
         catalog = catalog or Catalog(submission.source)
         return judge(
-            envelope, submission.source, catalog, self._max_payload_bytes, submission.after
+            envelope,
+            submission.source,
+            catalog,
+            self._max_payload_bytes,
+            submission.after,
+            traceparent,
         )
 
     async def _keep_catalog(self, message: Incoming) -> Answer | Refused:
@@ -135,7 +154,8 @@ def _submission(message: Incoming) -> Submission | Refused:
         return Refused(Refusal(Reason.MALFORMED, "header"), source, name, event_id, message.body)
     if source is None or (catalog is not None and not _HASH.fullmatch(catalog)):
         return Refused(Refusal(Reason.MALFORMED, "header"), source, name, event_id, message.body)
-    return Submission(source, message.body, name, catalog, after, event_id)
+    parent = tracing.checked(message.headers.get(subjects.TRACE_HEADER))
+    return Submission(source, message.body, name, catalog, after, event_id, parent)
 
 
 def _source(name: str) -> str | None:

@@ -30,6 +30,7 @@ class Candidate(NamedTuple):
     after: UUID | None
     """The event that must be stored before this one."""
     mail_cap: int | None
+    traceparent: str | None
 
 
 def stream_key(tenant: str, user: str) -> str:
@@ -50,7 +51,12 @@ def read_envelope(body: bytes) -> Envelope | Refusal:
 
 
 def judge(
-    envelope: Envelope, source: str, catalog: Catalog, max_payload_bytes: int, after: UUID | None
+    envelope: Envelope,
+    source: str,
+    catalog: Catalog,
+    max_payload_bytes: int,
+    after: UUID | None,
+    traceparent: str | None,
 ) -> Candidate | Refusal:
     """`source` is who really sent it, as the broker or a token vouches."""
     if envelope.source_owner != source or not envelope.name.startswith(f"{source}."):
@@ -75,6 +81,7 @@ def judge(
         _content_key(envelope, declared),
         after,
         declared.mail_cap,
+        traceparent,
     )
 
 

@@ -1,14 +1,16 @@
 """Stores a batch of judged events in one transaction: once each, and in order."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import asyncpg
 import msgspec
+from prometheus_client import Histogram
 
 from tidings import Audience
-from tidings.database.pool import Database
+from tidings.database.pool import Database, Queries
 from tidings.database.signals import Signals
 from tidings.events.verdicts import Reason, Refusal
 from tidings.outbox.writing import OUTBOX_SIGNAL
@@ -22,15 +24,24 @@ _INSERT = """
 insert into event (
     id, stream, command_key, fact_key, content_key, position, tag, emitted_at, name, event_type,
     audience, tenant_id, owner_id, command_id, source_type, source_id, source_revision,
-    resource_type, resource_id, payload, visible_at, mail_cap
+    resource_type, resource_id, payload, visible_at, mail_cap, traceparent
 )
 select * from unnest(
     $1::uuid[], $2::uuid[], $3::uuid[], $4::uuid[], $5::uuid[], $6::bigint[], $7::bigint[],
     $8::timestamptz[], $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[],
     $15::text[], $16::text[], $17::text[], $18::text[], $19::text[], $20::text[],
-    $21::timestamptz[], $22::smallint[]
+    $21::timestamptz[], $22::smallint[], $23::text[]
 )
 """
+_DUPLICATES = """
+insert into duplicate select * from unnest($1::uuid[], $2::uuid[]) on conflict do nothing
+"""
+
+_LATENCY = Histogram(
+    "tidings_commit_to_store_seconds",
+    "From `emit` until the store has committed the event",
+    buckets=[0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10, 60, 600],
+)
 
 _RACES = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
 _BAD_VALUES = (asyncpg.DataError, asyncpg.ProgramLimitExceededError)
@@ -91,11 +102,28 @@ class Store:
                 rows = [_row(candidate, sequences) for candidate in fresh]
                 await connection.execute(_INSERT, *zip(*rows, strict=True))
                 await sequences.save(connection)
-                handed_on = await hand_on(connection, [candidate.envelope for candidate in fresh])
+                handed_on = await hand_on(connection, fresh)
+            if len(fresh) < len(batch):
+                await _note_duplicates(connection, batch, fates)
+        now = time.time()
+        for candidate in fresh:
+            _LATENCY.observe(max(now - candidate.envelope.emitted_at.timestamp(), 0))
         sequences.announce(self._signals)
         if handed_on:
             self._signals.send_to_any(OUTBOX_SIGNAL)
         return fates
+
+
+async def _note_duplicates(
+    connection: Queries, batch: Sequence[Candidate], fates: Sequence[Stored | Refusal]
+) -> None:
+    stored_as = {
+        candidate.envelope.id: fate.id
+        for candidate, fate in zip(batch, fates, strict=True)
+        if isinstance(fate, Stored) and fate.id not in (None, candidate.envelope.id)
+    }
+    if stored_as:
+        await connection.execute(_DUPLICATES, [*stored_as], [*stored_as.values()])
 
 
 def _row(candidate: Candidate, sequences: Sequences) -> tuple[Any, ...]:
@@ -124,4 +152,5 @@ def _row(candidate: Candidate, sequences: Sequences) -> tuple[Any, ...]:
         candidate.payload,
         visible_at,
         candidate.mail_cap,
+        candidate.traceparent,
     )

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tidings import Envelope
 from tidings.database.pool import Queries
 from tidings.events.catalog import Catalog
 from tidings.events.patterns import matches
+from tidings_services.events.ingest.judging import Candidate
 
 SUBSCRIPTIONS_SIGNAL = "subscriptions"
 
@@ -28,8 +28,8 @@ _ACTIVE = "select service, subscriber, pattern from subscription where active"
 _SERVICES = "select distinct service from subscription"
 
 _HAND_ON = """
-insert into tidings_outbox (id, receiver, name, subscribers, body)
-select * from unnest($1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[])
+insert into tidings_outbox (id, receiver, name, subscribers, body, traceparent)
+select * from unnest($1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[])
 on conflict do nothing
 """
 
@@ -47,19 +47,19 @@ async def subscribing_services(database: Queries) -> list[str]:
     return [row[0] for row in await database.fetch(_SERVICES)]
 
 
-async def hand_on(connection: Queries, envelopes: Sequence[Envelope]) -> bool:
+async def hand_on(connection: Queries, accepted: Sequence[Candidate]) -> bool:
     """Adds one outbox row per event and subscribing service. Returns whether there was any."""
     subscriptions = await connection.fetch(_ACTIVE)
     wanted: dict[str, dict[str, set[str]]] = {}
-    for name in {envelope.name for envelope in envelopes}:
+    for name in {candidate.envelope.name for candidate in accepted}:
         wanted[name] = defaultdict(set)
         for service, subscriber, pattern in subscriptions:
             if matches(name, pattern):
                 wanted[name][service].add(subscriber)
     rows = [
-        (e.id, service, e.name, ",".join(sorted(subscribers)), msgspec.json.encode(e).decode())
-        for e in envelopes
-        for service, subscribers in wanted[e.name].items()
+        (e.id, service, e.name, ",".join(sorted(names)), msgspec.json.encode(e).decode(), parent)
+        for e, parent in ((candidate.envelope, candidate.traceparent) for candidate in accepted)
+        for service, names in wanted[e.name].items()
     ]
     if rows:
         await connection.execute(_HAND_ON, *zip(*rows, strict=True))

@@ -12,7 +12,9 @@ create table tidings_outbox (
     available_at timestamptz not null default now(),
     claimed_at timestamptz,
     published_at timestamptz,
+    -- For a dead letter: when an operator dismissed it.
     confirmed_at timestamptz,
+    replayed_at timestamptz,
     state tidings_outbox_state not null default 'queued',
     attempt integer not null default 0,
     failures integer not null default 0,
@@ -27,6 +29,8 @@ create table tidings_outbox (
     catalog text,
     traceparent text,
     reason text,
+    -- How the last 100 attempts before the current one ended.
+    attempts jsonb,
     body text not null,
     primary key (id, receiver)
 ) with (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
@@ -40,7 +44,9 @@ create index tidings_outbox_unconfirmed on tidings_outbox (receiver, published_a
     where state = 'published' and confirmed_at is null;
 create index tidings_outbox_confirmed on tidings_outbox (confirmed_at)
     where confirmed_at is not null;
-create index tidings_outbox_dead on tidings_outbox (seq) where state = 'dead_letter';
+create index tidings_outbox_settled on tidings_outbox (seq) where confirmed_at is not null;
+create index tidings_outbox_dead on tidings_outbox (seq)
+    where state = 'dead_letter' and confirmed_at is null;
 
 -- What repair knows of each receiver.
 create table tidings_receiver (
@@ -62,4 +68,14 @@ create table tidings_catalog (
     announcements integer not null default 0,
     announce_at timestamptz default now(),
     confirmed boolean not null default false
+);
+
+create table tidings_audit (
+    id bigint generated always as identity primary key,
+    at timestamptz not null default now(),
+    tenant_id text not null,
+    user_id text not null,
+    action text not null,
+    target text not null,
+    changed integer not null
 );

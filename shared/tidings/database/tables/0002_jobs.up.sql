@@ -69,7 +69,8 @@ create table tidings_schedule (
     -- A run is wanted apart from the rule: at start-up, or by an operator.
     requested boolean not null default false,
     last_run_at timestamptz,
-    last_job_id bigint
+    -- Newest first.
+    recent_job_ids bigint[] not null default '{}'
 );
 
 -- A subscriber's dedupe keys.

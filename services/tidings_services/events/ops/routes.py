@@ -1,0 +1,84 @@
+from typing import Literal
+from uuid import UUID
+
+from litestar import Router, get, post
+from litestar.di import NamedDependency, Provide
+from litestar.params import FromQuery, SkipValidation
+
+from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Id, Limit, Page
+from tidings.ops.parameters import After, Name, Since, Through, Word, zoned
+from tidings.ops.routes import operator_routes
+from tidings.ops.views import CatalogView, Changed, EventPage, Items, Matching, RefusalRow
+from tidings_services.events.ops import actions
+from tidings_services.events.ops.actions import RefusalFilter
+
+Chosen = NamedDependency[SkipValidation[RefusalFilter]]
+
+
+def _filter(
+    verdict: FromQuery[Literal["rejected", "blocked"] | None] = None,
+    source: Word = None,
+    reason: Word = None,
+    since: Since = None,
+) -> RefusalFilter:
+    return RefusalFilter(verdict, source, reason, zoned(since))
+
+
+@get("/events", summary="List stored events, without their payloads")
+async def list_events(
+    runtime: CurrentRuntime,
+    name: Name = None,
+    tenant_id: Word = None,
+    owner_id: Word = None,
+    before: FromQuery[UUID | None] = None,
+    limit: Limit = 50,
+) -> EventPage:
+    return await actions.browse_events(runtime.database, name, tenant_id, owner_id, before, limit)
+
+
+@get("/catalogs", summary="List each source's newest catalog")
+async def list_catalogs(runtime: CurrentRuntime) -> Items[CatalogView]:
+    return Items(await actions.newest_catalogs(runtime.database))
+
+
+@get("/", summary="List rejected and blocked events")
+async def list_refusals(
+    runtime: CurrentRuntime, chosen: Chosen, before: Before = NEWEST, limit: Limit = 50
+) -> Page[RefusalRow]:
+    return await actions.browse_refusals(runtime.database, chosen, before, limit)
+
+
+@get("/count", summary="Count the refusals that match")
+async def count_refusals(runtime: CurrentRuntime, chosen: Chosen) -> Matching:
+    return await actions.count_refusals(runtime.database, chosen)
+
+
+@post("/all/dismiss", summary="Dismiss the refusals that were counted", status_code=200)
+async def dismiss_refusals(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    chosen: Chosen,
+    through: Through,
+    after: After = 0,
+) -> Changed:
+    return await actions.dismiss_refusals(runtime, caller, chosen, after, through)
+
+
+@get("/{refusal_id:int}", summary="Get a refusal")
+async def get_refusal(runtime: CurrentRuntime, refusal_id: Id) -> RefusalRow:
+    return await actions.find_refusal(runtime.database, refusal_id)
+
+
+@post("/{refusal_id:int}/dismiss", summary="Dismiss one refusal", status_code=200)
+async def dismiss_refusal(
+    runtime: CurrentRuntime, caller: CurrentCaller, refusal_id: Id
+) -> RefusalRow:
+    return await actions.dismiss_refusal(runtime, caller, refusal_id)
+
+
+_refusals = Router(
+    "/refusals",
+    route_handlers=[list_refusals, count_refusals, dismiss_refusals, get_refusal, dismiss_refusal],
+    dependencies={"chosen": Provide(_filter, sync_to_thread=False)},
+)
+router = operator_routes(list_events, list_catalogs, _refusals)

@@ -1,0 +1,109 @@
+"""Counts the outbox and the jobs by state, reading a bounded number of rows however many exist."""
+
+import msgspec
+
+from tidings.database.pool import Queries
+from tidings.jobs.outcomes import FINISHED, JobState
+from tidings.ops.views import JobSummary, OutboxSummary, Receiver
+
+EXACT_UP_TO = 10_000
+
+_DUE = "state in ('queued', 'running', 'retryable') and not held"
+_UNCONFIRMED = "state = 'published' and confirmed_at is null"
+_WAITING_JOB = "state in ('pending', 'retryable')"
+
+_WAITING = f"""
+select state, count(*), min(seq), extract(epoch from now() - min(since))::float8 as age from (
+    (select state, seq, coalesce(replayed_at, created_at) as since from tidings_outbox
+     where {_DUE} order by seq limit $1)
+    union all
+    (select state, null, coalesce(replayed_at, created_at) from tidings_outbox where held limit $1)
+) as first group by state
+"""
+_LAST_DUE = f"select max(seq) from tidings_outbox where {_DUE}"
+_OWING = f"""
+with recursive owing as (
+    (select receiver, published_at from tidings_outbox where {_UNCONFIRMED}
+     order by receiver, published_at limit 1)
+    union all
+    select next.* from owing, lateral (
+        select receiver, published_at from tidings_outbox
+        where {_UNCONFIRMED} and receiver > owing.receiver order by receiver, published_at limit 1
+    ) as next
+)
+select receiver, extract(epoch from now() - published_at)::float8 from owing
+"""
+_WAITING_JOBS = f"""
+select state, count(*) from (
+    select state from tidings_job where {_WAITING_JOB} order by kind, lane limit $1
+) as first group by state
+"""
+_OLDEST_JOB = f"""
+with recursive first as (
+    (select kind, lane, run_at from tidings_job where {_WAITING_JOB}
+     order by kind, lane, run_at limit 1)
+    union all
+    select next.* from first, lateral (
+        select kind, lane, run_at from tidings_job
+        where {_WAITING_JOB} and (kind, lane, run_at) > (first.kind, first.lane, 'infinity')
+        order by kind, lane, run_at limit 1
+    ) as next
+)
+select extract(epoch from now() - run_at)::float8, kind from first
+where lane <> 'parked' and run_at <= now() order by run_at limit 1
+"""
+_TOTAL = "select coalesce(pg_sequence_last_value(pg_get_serial_sequence($1, $2)::regclass), 0)"
+
+
+async def outbox_summary(database: Queries) -> OutboxSummary:
+    states = dict.fromkeys(["queued", "running", "retryable"], 0)
+    first = await database.fetch(_WAITING, EXACT_UP_TO + 1)
+    states |= {row["state"]: row["count"] for row in first}
+    if sum(states.values()) > EXACT_UP_TO and (starts := [r["min"] for r in first if r["min"]]):
+        # Rows leave in the order in which they came, so the span of a backlog is near its size.
+        span = (await database.fetchval(_LAST_DUE) or 0) - min(starts) + 1
+        states["queued"] += max(span - sum(states.values()), 0)
+    waiting = sum(states.values())
+    unconfirmed = await _count(database, "tidings_outbox", _UNCONFIRMED, "receiver")
+    confirmed = await _count(database, "tidings_outbox", "confirmed_at is not null", "confirmed_at")
+    dead = "state = 'dead_letter' and confirmed_at is null"
+    states["published"] = unconfirmed + confirmed
+    states["dead_letter"] = await _count(database, "tidings_outbox", dead, "seq")
+    owing = [Receiver(*row) for row in await database.fetch(_OWING)]
+    return OutboxSummary(
+        states,
+        waiting,
+        unconfirmed,
+        max((row["age"] for row in first), default=None),
+        max((receiver.oldest_unconfirmed_seconds for receiver in owing), default=None),
+        owing,
+        await database.fetchval(_TOTAL, "tidings_outbox", "seq"),
+    )
+
+
+async def job_summary(database: Queries) -> JobSummary:
+    states: dict[str, int] = dict.fromkeys(JobState, 0)
+    states |= {row[0]: row[1] for row in await database.fetch(_WAITING_JOBS, EXACT_UP_TO + 1)}
+    if sum(states.values()) > EXACT_UP_TO:
+        for state in (JobState.PENDING, JobState.RETRYABLE):
+            estimate = await _estimate(database, "tidings_job", f"state = '{state}'")
+            states[state] = max(states[state], estimate)
+    states["running"] = await _count(database, "tidings_job", "state = 'running'", "kind")
+    for state in FINISHED:
+        condition = f"state = '{state}' and finished_at is not null"
+        states[state] = await _count(database, "tidings_job", condition, "finished_at")
+    age, kind = await database.fetchrow(_OLDEST_JOB) or (None, None)
+    return JobSummary(states, age, kind, await database.fetchval(_TOTAL, "tidings_job", "id"))
+
+
+async def _count(database: Queries, table: str, condition: str, index_order: str) -> int:
+    rows = f"select from {table} where {condition} order by {index_order} limit $1"
+    count: int = await database.fetchval(f"select count(*) from ({rows}) as r", EXACT_UP_TO + 1)
+    return (
+        count if count <= EXACT_UP_TO else max(count, await _estimate(database, table, condition))
+    )
+
+
+async def _estimate(database: Queries, table: str, condition: str) -> int:
+    plan = await database.fetchval(f"explain (format json) select from {table} where {condition}")
+    return int(msgspec.json.decode(plan)[0]["Plan"]["Plan Rows"])

@@ -1,0 +1,173 @@
+"""Finds, replays and dismisses outbox rows."""
+
+from datetime import datetime
+from typing import Any, Literal
+from uuid import UUID
+
+import msgspec
+
+from tidings.database.pool import Queries, Row
+from tidings.events.credentials import looks_like_credential
+from tidings.events.envelope import UNREADABLE, decode_envelope
+from tidings.http import NEWEST, Caller, Page, Problem, page_of, view_of
+from tidings.ops import audit
+from tidings.ops.parameters import like
+from tidings.ops.reasons import explain
+from tidings.ops.views import Changed, Matching, OutboxRow, OutboxStatus
+from tidings.outbox.writing import OUTBOX_SIGNAL
+from tidings.runtime.runtime import Runtime
+
+Action = Literal["replay", "dismiss"]
+
+
+class OutboxFilter(msgspec.Struct):
+    state: OutboxStatus | None
+    name: str | None
+    receiver: str | None
+    reason: str | None
+    since: datetime | None
+
+
+# Each part of the table has an index of its own. A query over several is a union of them.
+_DUE = "state in ('queued', 'running', 'retryable') and not held"
+_UNCONFIRMED = "state = 'published' and confirmed_at is null"
+_DEAD = "state = 'dead_letter' and confirmed_at is null"
+_SETTLED = "confirmed_at is not null"
+UNSETTLED = [_DUE, "held", _UNCONFIRMED, _DEAD]
+_PARTS: dict[OutboxStatus | None, list[str]] = {
+    None: [*UNSETTLED, _SETTLED],
+    OutboxStatus.WAITING: [_DUE, "held"],
+    OutboxStatus.QUEUED: [f"{_DUE} and state = 'queued'"],
+    OutboxStatus.RUNNING: [f"{_DUE} and state = 'running'"],
+    OutboxStatus.RETRYABLE: [f"{_DUE} and state = 'retryable'", "held"],
+    OutboxStatus.PUBLISHED: [_UNCONFIRMED, f"{_SETTLED} and state = 'published'"],
+    OutboxStatus.UNCONFIRMED: [_UNCONFIRMED],
+    OutboxStatus.CONFIRMED: [f"{_SETTLED} and state = 'published'"],
+    OutboxStatus.DEAD_LETTER: [_DEAD],
+    OutboxStatus.DISMISSED: [f"{_SETTLED} and state = 'dead_letter'"],
+}
+_MATCHES = """
+name like $1 and receiver = coalesce($2, receiver) and ($3::text is null or reason = $3)
+    and ($4::timestamptz is null or coalesce(confirmed_at, created_at) >= $4)
+    and seq > $5 and seq <= $6
+"""
+_BY_ID = "select * from tidings_outbox where id = $1 and receiver = $2"
+
+# A replay keeps its reason, which the next claim files in the row's history. Its attempt number
+# goes on rising, so its message id is one that the broker has never seen. A dismissed dead letter
+# is settled like a confirmed row, and is kept as long.
+_CHANGES = {
+    "replay": """
+        state = 'queued', stale_through = attempt, replayed_at = now(), available_at = now(),
+        reason = coalesce(reason, case when confirmed_at is not null then 'confirmed' end),
+        confirmed_at = null, published_at = null, held = false
+    """,
+    "dismiss": "confirmed_at = now()",
+}
+_APPLIES_TO = {"replay": "state in ('published', 'dead_letter')", "dismiss": _DEAD}
+
+
+def _union(chosen: OutboxFilter, columns: str, rest: str = "") -> str:
+    return " union all ".join(
+        f"(select {columns} from tidings_outbox where {part} and {_MATCHES} {rest})"
+        for part in _PARTS[chosen.state]
+    )
+
+
+def _values(chosen: OutboxFilter, after: int, through: int) -> tuple[Any, ...]:
+    return like(chosen.name), chosen.receiver, chosen.reason, chosen.since, after, through
+
+
+async def browse(
+    database: Queries, chosen: OutboxFilter, before: int, limit: int
+) -> Page[OutboxRow]:
+    newest = "order by seq desc limit $7 + 1"
+    query = f"select * from ({_union(chosen, '*', newest)}) as found {newest}"
+    rows = await database.fetch(query, *_values(chosen, 0, before - 1), limit)
+    return page_of(OutboxRow, [described(row) for row in rows], limit, "seq")
+
+
+async def find(database: Queries, event_id: UUID, receiver: str) -> OutboxRow:
+    row = await database.fetchrow(_BY_ID, event_id, receiver)
+    if row is None:
+        raise Problem.not_found("outbox row")
+    return view_of(OutboxRow, described(row))
+
+
+async def count(database: Queries, chosen: OutboxFilter) -> Matching:
+    query = f"select count(*), coalesce(max(seq), 0) from ({_union(chosen, 'seq')}) as found"
+    [row] = await database.fetch(query, *_values(chosen, 0, NEWEST))
+    return Matching(*row)
+
+
+async def change_one(
+    runtime: Runtime, caller: Caller, action: Action, event_id: UUID, receiver: str
+) -> OutboxRow:
+    statement = f"""
+    update tidings_outbox set {_CHANGES[action]}
+    where id = $1 and receiver = $2 and {_APPLIES_TO[action]} returning true
+    """
+    async with runtime.transaction() as tx:
+        changed = await tx.fetchval(statement, event_id, receiver)
+        row = await find(tx, event_id, receiver)
+        if not changed:
+            state = "dismissed" if row.dismissed else row.state
+            raise Problem(409, "wrong_state", f"Cannot {action} a row that is {state}.")
+        await audit.record(tx, caller, f"outbox.{action}", f"{event_id} to {receiver}")
+        tx.signal(OUTBOX_SIGNAL)
+    return row
+
+
+async def change_many(
+    runtime: Runtime, caller: Caller, action: Action, chosen: OutboxFilter, after: int, through: int
+) -> Changed:
+    """Oldest first, so that replayed events keep their order among themselves."""
+    if chosen.state is None:
+        raise Problem(400, "invalid_request", "An action by filter needs a `state`.")
+    oldest = "order by seq limit $7"
+    parts = _union(chosen, "id, receiver, seq", f"and {_APPLIES_TO[action]} {oldest}")
+    statement = f"""
+    with chosen as materialized (select * from ({parts}) as found {oldest}), changed as (
+        update tidings_outbox as outbox set {_CHANGES[action]} from chosen
+        where (outbox.id, outbox.receiver) = (chosen.id, chosen.receiver) and {_APPLIES_TO[action]}
+    )
+    select seq from chosen
+    """
+    async with runtime.transaction(runtime.queue_database) as tx:
+        rows = await tx.fetch(statement, *_values(chosen, after, through), audit.AT_ONCE)
+        tx.signal(OUTBOX_SIGNAL)
+        return await audit.record_batch(
+            tx, caller, f"outbox.{action}", chosen, [r[0] for r in rows]
+        )
+
+
+def described(row: Row) -> dict[str, Any]:
+    dismissed = row["state"] == "dead_letter" and row["confirmed_at"] is not None
+    attempts = msgspec.json.decode(row["attempts"] or "[]")
+    confirmed_at = None if dismissed else row["confirmed_at"]
+    if row["attempt"]:
+        outcome = "confirmed" if confirmed_at else row["reason"] or row["state"]
+        latest = {"attempt": row["attempt"], "started_at": row["claimed_at"]}
+        attempts.append(latest | {"outcome": "running" if row["state"] == "running" else outcome})
+    return {
+        **row,
+        **_identity(row["body"]),
+        "dismissed": dismissed,
+        "confirmed_at": confirmed_at,
+        "explanation": explain(row["reason"]),
+        "attempts": attempts,
+    }
+
+
+def _identity(body: str) -> dict[str, str]:
+    try:
+        event = decode_envelope(body)
+    except (*UNREADABLE, RecursionError):
+        return {}
+    found = {
+        "tenant_id": event.tenant_id,
+        "owner_id": event.owner_user_id,
+        "command_id": event.command_id,
+        "resource": f"{event.resource_type}:{event.resource_id}" if event.resource_type else "",
+    }
+    return {key: text for key, text in found.items() if text and not looks_like_credential(text)}

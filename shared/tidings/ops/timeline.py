@@ -1,0 +1,68 @@
+"""Joins every service's part of a trace into one timeline per event."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from uuid import UUID
+
+from msgspec import Struct
+
+from tidings.ops.client import OPS, CallFailed, Client
+from tidings.ops.views import Items, Progress, Stage, Step
+
+_MOST_EVENTS = 20
+_ORDER = list(Stage)
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+class Timeline(Struct):
+    event_id: UUID
+    name: str | None
+    progress: Progress
+    summary: str
+    """Where it has stopped and why, or that it has arrived."""
+    steps: list[Step]
+
+
+async def trace(client: Client, text: str) -> tuple[list[Timeline], list[CallFailed]]:
+    """The newest events that the text names, oldest first, and who could not be asked."""
+    answers, failures = await client.ask_all(f"{OPS}/trace", Items[Step], q=text)
+    timelines = _joined(answers, failures)[-_MOST_EVENTS:]
+    ids = [timeline.event_id for timeline in timelines]
+    if ids and text.strip().lower() != str(ids[0]):
+        # Only some services can find an event by its resource. All can by its id.
+        answers, more = await client.only(answers).ask_all(
+            f"{OPS}/trace", Items[Step], event_id=ids
+        )
+        failures += more
+        timelines = _joined(answers, failures)
+    return timelines, failures
+
+
+def _joined(answers: dict[str, Items[Step]], failures: list[CallFailed]) -> list[Timeline]:
+    by_event: dict[UUID, list[Step]] = defaultdict(list)
+    for answer in answers.values():
+        for step in answer.items:
+            by_event[step.event_id].append(step)
+    timelines = [_timeline(steps, failures) for steps in by_event.values()]
+    return sorted(timelines, key=lambda timeline: timeline.steps[0].at or _NEVER)
+
+
+def _timeline(steps: list[Step], failures: list[CallFailed]) -> Timeline:
+    # By stage first: each database has a clock of its own.
+    steps.sort(key=lambda step: (_ORDER.index(step.stage), step.at or _NEVER))
+    name = next((step.name for step in steps if step.name), None)
+    stuck = [step for step in steps if step.progress is not Progress.DONE]
+    if first := min(stuck, key=lambda step: step.progress is Progress.WAITING, default=None):
+        verb = "Stopped" if first.progress is Progress.FAILED else "Waiting"
+        progress, summary = first.progress, f"{verb} in {first.service}: {first.detail}"
+    elif failures:
+        silent = ", ".join(failure.service for failure in failures)
+        progress, summary = Progress.DONE, f"Nothing is stuck, as far as is known without {silent}."
+    elif any(step.stage is Stage.STORED for step in steps):
+        progress, summary = Progress.DONE, "Stored, and nothing is stuck."
+    else:
+        progress, summary = (
+            Progress.WAITING,
+            "The store did not list it. If it was restored, replay.",
+        )
+    return Timeline(steps[0].event_id, name, progress, summary, steps)

@@ -1,0 +1,37 @@
+"""What an operator does, and things that get stuck."""
+
+from tests.harness.shop import OrderChanged, emit
+from tests.harness.waiting import eventually
+
+OPS = "/api/v1/ops"
+PASSWORD = "password=hunter2hunter2"
+
+
+def operator(replica):
+    return replica.client("olga", "ops", ["operator"])
+
+
+async def get(client, path, **params):
+    response = await client.get(f"{OPS}/{path}", params=params)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+async def listed(client, path, count=1, **params):
+    """Waits until the list has that many items."""
+
+    async def items():
+        found = (await get(client, path, **params))["items"]
+        return len(found) >= count and found
+
+    return await eventually(items)
+
+
+async def alerts(client):
+    return {alert["code"]: alert["summary"] for alert in (await get(client, "overview"))["alerts"]}
+
+
+async def too_large(runtime, step=0, **options):
+    """Emits an event that the store rejects until its payload limit is raised."""
+    [event_id] = await emit(runtime, OrderChanged(step=step, note="x" * 9000), **options)
+    return event_id

@@ -1,0 +1,196 @@
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from tests.harness import jobs
+from tests.harness.contract import Contract, problem
+from tests.harness.jobs import Scripted, enqueue, job_in, notes
+from tests.harness.ops import OPS, PASSWORD, alerts, get, listed, operator, too_large
+from tests.harness.shop import OrderChanged, emit, emit_steps
+from tests.harness.sse import follow
+from tests.harness.waiting import eventually
+from tests.harness.wire import Wire, with_payload
+from tidings import Loop, Periodic, Resource
+from tidings.ops import audit, counting
+from tidings.retention import PruneTables
+
+DEAD = {"state": "dead_letter"}
+
+
+@pytest.fixture
+async def source(system, events):
+    return await (await system.start(jobs.service)).connected()
+
+
+async def test_every_operation_is_as_documented_and_for_operators_alone(system, events, source):
+    contract = await Contract.of(events)
+    olga, runtime = contract.client("olga", roles=["operator"]), events.runtime
+    await too_large(source.runtime)
+    await too_large(source.runtime)
+    [stored] = await emit_steps(source.runtime, [1])
+    [refusal, _] = await listed(olga, "refusals", 2)
+    await runtime.database.execute(
+        "insert into tidings_outbox (id, name, body, state) values ($1, 'x.y', '', 'dead_letter')",
+        stored,
+    )
+    job = await enqueue(runtime, PruneTables(), delay=60)
+    reads = "overview history periodic catalog catalogs audit events outbox jobs"
+    for path in [*reads.split(), f"outbox/{stored}", f"jobs/{job}", f"refusals/{refusal['id']}"]:
+        await get(olga, path)
+    await get(olga, "trace", q="order:1")
+    for path in (f"outbox/{stored}/dismiss", f"jobs/{job}/cancel", "periodic/events.prune/run"):
+        await olga.post(f"{OPS}/{path}")
+    await olga.post(f"{OPS}/refusals/{refusal['id']}/dismiss")
+    for rows, chosen in [("outbox", DEAD), ("jobs", {"state": "discarded"}), ("refusals", {})]:
+        through = (await get(olga, f"{rows}/count", **chosen))["through"]
+        await olga.post(f"{OPS}/{rows}/all/dismiss", params=chosen | {"through": through})
+    contract.assert_walked(ops=True)
+    assert (await get(olga, "refusals"))["items"] == []
+    assert [(entry["user_id"], entry["action"]) for entry in await listed(olga, "audit")] == [
+        ("olga", action)
+        for action in (
+            *("refusal.dismiss", "refusal.dismiss", "periodic.run"),
+            *("job.cancel", "outbox.dismiss"),
+        )
+    ]
+
+    admin = events.client("root", roles=["admin"])
+    for method, path in contract.operations:
+        if path.startswith(OPS):
+            path = path.format(event_id=stored, job_id=1, refusal_id=1, kind="a", action="dismiss")
+            assert problem(await admin.request(method, path)) == (403, "forbidden"), path
+
+
+async def test_a_replayed_dead_letter_is_delivered_inside_the_duplicate_window(system, events):
+    source = await (await system.start("shop")).connected()
+    olga, event_id = operator(source), await too_large(source.runtime, 7)
+    [dead] = await listed(olga, "outbox", **DEAD)
+    assert "TIDINGS_MAX_PAYLOAD_BYTES" in dead["explanation"]
+    assert (dead["resource"], list(await alerts(olga))) == ("order:1", ["dead_letters"])
+
+    await events.stop()
+    events = await system.start("events", max_payload_bytes=20_000)
+    async with follow(events.client()) as stream:
+        assert (await olga.post(f"{OPS}/outbox/{event_id}/replay")).status_code == 200
+        assert await stream.values("step", 1) == [7]
+    [row] = await listed(olga, "outbox", state="confirmed")
+    outcomes = [attempt["outcome"] for attempt in row["attempts"]]
+    assert (outcomes[0], outcomes[-1], await alerts(olga)) == ("payload_too_large", "confirmed", {})
+    assert (await get(operator(events), "refusals"))["items"] == []
+    assert problem(await olga.post(f"{OPS}/outbox/{event_id}/dismiss")) == (409, "wrong_state")
+
+
+async def test_an_action_by_filter_takes_only_what_was_counted(source, monkeypatch):
+    monkeypatch.setattr(audit, "AT_ONCE", 2)
+    olga = operator(source)
+    counted = [await too_large(source.runtime) for _ in range(3)]
+    await emit(source.runtime, OrderChanged(note=PASSWORD))
+    await listed(olga, "outbox", 4, **DEAD)
+    chosen = DEAD | {"reason": "payload_too_large", "name": "shop.order.*"}
+    matching = await get(olga, "outbox/count", **chosen)
+    await too_large(source.runtime)
+    await listed(olga, "outbox", 5, **DEAD)
+
+    after, sizes = 0, []
+    while after is not None:
+        params = chosen | {"through": matching["through"], "after": after}
+        batch = (await olga.post(f"{OPS}/outbox/all/dismiss", params=params)).json()
+        after = batch["next_after"]
+        sizes.append(batch["changed"])
+    assert (matching["count"], sizes) == (3, [2, 1])
+    first = await get(olga, "outbox", state="dismissed", limit=2)
+    second = await get(olga, "outbox", state="dismissed", before=first["next_before"])
+    assert [row["id"] for row in first["items"] + second["items"]] == [*map(str, counted[::-1])]
+    assert "2 dead letters" in (await alerts(olga))["dead_letters"]
+    everything = await olga.post(f"{OPS}/outbox/all/replay", params={"through": 99})
+    assert problem(everything) == (400, "invalid_request")
+
+
+async def test_no_view_shows_a_secret_a_prompt_or_a_blocked_value(system, events, source):
+    wire, runtime = await Wire.open(system), source.runtime
+    await emit(runtime, OrderChanged(note=PASSWORD), about=Resource("order", PASSWORD))
+    [shown] = await emit(runtime, OrderChanged(note="hunter2 in a payload"))
+    await wire.publish(with_payload(note=PASSWORD))
+    job = await enqueue(runtime, Scripted(script=[f"fail {PASSWORD}"], label="hunter2 prompt"))
+    await job_in(runtime.database, job, "discarded")
+    [blocked] = await listed(operator(events), "refusals")
+    [dead] = await listed(operator(source), "outbox", **DEAD)
+    assert (blocked["verdict"], dead["reason"]) == ("blocked", "credential")
+
+    ids = {"event_id": [dead["id"], blocked["event_id"], str(shown)]}
+    for replica in (events, source):
+        for path in ("outbox", "jobs", "trace", "overview", "refusals", "events"):
+            params = ids if path == "trace" else {}
+            answer = await operator(replica).get(f"{OPS}/{path}", params=params)
+            assert "hunter2" not in answer.text, path
+
+
+async def test_jobs_can_be_retried_cancelled_and_dismissed(source):
+    olga, runtime, database = operator(source), source.runtime, source.runtime.database
+    fixed = await enqueue(runtime, Scripted(script=["fail a", "fail b", "discard", "x", "ok"]))
+    hopeless = await enqueue(runtime, Scripted(script=["discard"], label="h"))
+    later = await enqueue(runtime, Scripted(script=["ok"], label="l"), delay=3600, unique="k")
+    await listed(olga, "jobs", 2, state="discarded", kind="shop.*")
+    assert "2 jobs" in (await alerts(olga))["discarded_jobs"]
+
+    await olga.post(f"{OPS}/jobs/{fixed}/retry")
+    await job_in(database, fixed, "completed")
+    history = (await get(olga, f"jobs/{fixed}"))["attempts"]
+    assert [a["outcome"] for a in history] == ["failed", "failed", "discarded", "succeeded"]
+    assert problem(await olga.post(f"{OPS}/jobs/{fixed}/retry")) == (409, "wrong_state")
+    await olga.post(f"{OPS}/jobs/{hopeless}/dismiss")
+    assert await alerts(olga) == {}
+
+    await olga.post(f"{OPS}/jobs/all/cancel", params={"state": "pending", "through": later})
+    assert "ended lcancelled" in await notes(database)
+    await enqueue(runtime, Scripted(script=["ok"]), delay=3600, unique="k")
+    await olga.post(f"{OPS}/jobs/{later}/retry")
+    await job_in(database, later, "completed")
+
+
+async def test_a_periodic_job_runs_when_asked_and_is_never_revived(system):
+    hourly = Periodic(Scripted(script=["discard"]), every=timedelta(hours=1))
+    olga = operator(await system.start(replace(jobs.service, periodic=[hourly])))
+    assert (await olga.post(f"{OPS}/periodic/shop.scripted/run")).status_code == 202
+    [first] = await listed(olga, "jobs", state="discarded")
+    await olga.post(f"{OPS}/jobs/{first['id']}/retry")
+    await listed(olga, "jobs", state="discarded")
+    [schedule, _] = await listed(olga, "periodic")
+    assert [run["state"] for run in schedule["recent"]] == ["discarded", "cancelled"]
+    assert schedule["last_run_at"] < schedule["next_run_at"]
+
+
+async def test_each_cause_of_a_backlog_is_named(system, events):
+    off = await (await system.start("shop", relay_enabled=False)).connected()
+    await emit_steps(off.runtime, [1, 2])
+    assert "2 events waiting" in (await alerts(operator(off)))["relay_off"]
+    assert (await get(operator(events), "overview"))["consumers"][0]["pending"] == 0
+
+    await events.stop()
+    on = await system.start("shop", backlog_alert_seconds=0.2, job_backlog_alert_seconds=0.2)
+    olga = operator(on)
+    await enqueue(on.runtime, Scripted(script=[]))
+    broken = Loop("mine", lambda: 1 / 0, interval=1)
+    on.runtime.loops.append(broken)
+    broken._failed(ZeroDivisionError())
+
+    async def raised(code, words):
+        return words in (await alerts(olga)).get(code, "")
+
+    await eventually(lambda: raised("backlog", "sent to events has had no receipt"))
+    await eventually(lambda: raised("job_backlog", "lacks its kind"))
+    assert await raised("loop_failing", "mine")
+
+
+async def test_counts_past_the_bound_are_estimates_that_still_grow(system, monkeypatch):
+    monkeypatch.setattr(counting, "EXACT_UP_TO", 10)
+    runtime = await system.open(jobs.service)
+    for total in (25, 50):
+        await emit_steps(runtime, range(25))
+        assert (await runtime.monitor.overview()).outbox.waiting == total
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many([Scripted(script=[])] * 40)
+    await runtime.database.execute("update tidings_outbox set state = 'dead_letter'; analyze")
+    overview = await runtime.monitor.overview()
+    assert (overview.outbox.states["dead_letter"], overview.jobs.states["pending"]) == (50, 40)
