@@ -99,7 +99,7 @@ async def test_many_owners_cannot_flood_one_address_with_confirmations(events, a
     assert len(smtp.messages) == 5
 
 
-async def test_a_chatty_event_cannot_bury_another(system, alice, smtp, shop):
+async def test_a_chatty_event_cannot_bury_another(system, events, alice, smtp, shop):
     await subscribe(alice, smtp)
     for count in (3, 37):
         await emit(shop, *[ExportDone(rows=1)] * count)
@@ -109,6 +109,22 @@ async def test_a_chatty_event_cannot_bury_another(system, alice, smtp, shop):
     assert subjects[1:] == ["Shop export done"] * 5 + ["Order changed"]
     assert len(await mail_in(alice, "suppressed")) == 35
     assert (await alice.get("/api/v1/feed")).json()["unread_count"] == 41
+
+    await events.runtime.database.execute("update mail set created_at = now() - interval '61 min'")
+    await emit(shop, ExportDone(rows=2))
+    assert "rows: 2" in (await smtp.received(8))[7].get_content()
+
+
+async def test_neither_an_unchosen_nor_a_deleted_event_is_mailed(events, alice, smtp, shop):
+    await subscribe(alice, smtp, ["shop.order.changed"])
+    smtp.script = ["451 later"]
+    _, event_id = await emit(shop, ExportDone(rows=1), OrderChanged(step=1))
+    await eventually(lambda: smtp.refused)
+    await alice.delete(f"/api/v1/feed/{event_id}")
+    await skip_waits(events.runtime.database)
+    await mail_in(alice, "cancelled")
+    log = (await alice.get(f"{MAIL}/messages")).json()["items"]
+    assert ([mail["name"] for mail in log], len(smtp.messages)) == (["shop.order.changed", None], 1)
 
 
 async def test_4xx_is_retried_under_one_id_and_5xx_is_discarded(events, alice, smtp, shop):

@@ -235,14 +235,16 @@ async def test_a_dead_endpoint_is_disabled_and_recovers_all_that_it_missed(
     await emit_steps(shop, [2])
     await deliveries(alice, hook, "pending", attempts=1)
     async with follow(alice) as stream:
-        await database.execute(
-            "update endpoint set failing_for = '119 hours', failed_at = now() - interval '2 hours'"
-        )
+        if reason == "failing":
+            await database.execute(
+                "update endpoint set failing_for = '119 h', failed_at = now() - interval '2 h'"
+            )
         await skip_waits(database)
         notice = (await stream.next()).json()
     assert (notice["reason"], f"{WEBHOOKS}/{notice['resourceRef']['resourceId']}") == (reason, hook)
     assert (await alice.get(hook)).json()["disabled_reason"] == reason
 
+    await emit(shop, ExportDone(rows=1))  # Not open to webhooks.
     _, deleted = await emit_steps(shop, [3, 4])
     await system.drained("shop")
     await alice.delete(f"/api/v1/feed/{deleted}")
@@ -251,6 +253,7 @@ async def test_a_dead_endpoint_is_disabled_and_recovers_all_that_it_missed(
     await alice.patch(hook, json={"disabled": False})
     assert (await alice.post(f"{hook}/recover", json=since)).status_code == 202
     await deliveries(alice, hook, "succeeded", count=3)
+    assert len((await alice.get(f"{hook}/deliveries")).json()["items"]) == 3
     assert sorted(request.json["data"]["step"] for request in receiver.requests[3:]) == [2, 3]
 
 
@@ -486,3 +489,18 @@ async def test_no_proxy_is_taken_from_the_environment(system, monkeypatch):
     system.exits.push_async_callback(sender.close)
     await sender.post(receiver.url, {}, "{}")
     assert (len(receiver.requests), proxy.requests) == (1, [])
+
+
+async def test_a_user_has_at_most_ten_endpoints(alice):
+    new = {"url": "http://127.0.0.1:1/"}  # It takes no events, so nothing is sent.
+    answers = await asyncio.gather(*[alice.post(WEBHOOKS, json=new) for _ in range(12)])
+    assert sorted(answer.status_code for answer in answers) == [201] * 10 + [409] * 2
+
+
+async def test_a_delivery_whose_job_is_discarded_shows_as_failed(system, alice, shop, database):
+    _, hook = await endpoint(system, alice, default=500)
+    await emit_steps(shop, [1])
+    worn_out = "update tidings_job set failures = 99 where state = 'retryable' returning true"
+    await eventually(lambda: database.fetchval(worn_out))
+    await skip_waits(database)
+    assert statuses((await deliveries(alice, hook, "failed"))[0]) == [500, 500]
