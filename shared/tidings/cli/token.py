@@ -1,10 +1,10 @@
-"""`tidings token`."""
+"""`tidings token` and `tidings sign-in`."""
 
 from typing import Annotated
 
 import typer
 
-from tidings.cli.up import DEFAULT_DATA_DIR, DataDir
+from tidings.cli.options import DEFAULT_DATA_DIR, DataDir
 
 
 def token(
@@ -22,3 +22,15 @@ def token(
 
     key = read_secrets(data_dir.expanduser()).signing_key
     print(mint_token(key.private_pem, tenant=tenant, user=user, roles=role or (), ttl=ttl))
+
+
+def sign_in(data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
+    """Print a new one-time link to the local stack's console."""
+    from tidings.stack.ports import CONSOLE
+    from tidings.stack.secrets import read_secrets
+    from tidings.stack.sign_in import sign_in_link
+    from tidings.stack.state import read_state
+
+    data_dir = data_dir.expanduser()
+    url = read_state(data_dir).services[CONSOLE].url
+    print(sign_in_link(data_dir, url, read_secrets(data_dir).signing_key))

@@ -1,12 +1,10 @@
 """`tidings up`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-DEFAULT_DATA_DIR = Path(".tidings")
-DataDir = Annotated[Path, typer.Option(help="Where the local stack keeps its data and secrets.")]
+from tidings.cli.options import DEFAULT_DATA_DIR, DataDir
 
 
 def up(

@@ -26,6 +26,7 @@ class OutboxFilter(msgspec.Struct):
     receiver: str | None
     reason: str | None
     since: datetime | None
+    event_id: UUID | None
 
 
 # Each part of the table has an index of its own. A query over several is a union of them.
@@ -68,8 +69,9 @@ _APPLIES_TO = {"replay": "state in ('published', 'dead_letter')", "dismiss": _DE
 
 
 def _union(chosen: OutboxFilter, columns: str, rest: str = "") -> str:
+    one = f"and id = '{chosen.event_id}'" if chosen.event_id else ""
     return " union all ".join(
-        f"(select {columns} from tidings_outbox where {part} and {_MATCHES} {rest})"
+        f"(select {columns} from tidings_outbox where {part} and {_MATCHES} {one} {rest})"
         for part in _PARTS[chosen.state]
     )
 

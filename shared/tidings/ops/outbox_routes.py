@@ -22,8 +22,9 @@ def _filter(
     receiver: Word = None,
     reason: Word = None,
     since: Since = None,
+    only: Annotated[UUID | None, QueryParameter(name="event_id")] = None,
 ) -> OutboxFilter:
-    return OutboxFilter(in_state, name, receiver, reason, zoned(since))
+    return OutboxFilter(in_state, name, receiver, reason, zoned(since), only)
 
 
 @get("/", summary="List outbox rows")

@@ -1,0 +1,52 @@
+# Scrape every replica's /metrics under the job `tidings`. docs/runbook.md explains each alert.
+groups:
+  - name: tidings
+    rules:
+      - alert: TidingsServiceDown
+        expr: up{job="tidings"} == 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer", runbook: service_down}
+      - alert: TidingsDatabaseDown
+        expr: time() - max by (service) (tidings_sampled_timestamp_seconds) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.service }} cannot read its database", runbook: service_down}
+      - alert: TidingsBrokerDown
+        expr: min by (service) (tidings_alert{code="broker_down"}) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.service }} cannot reach NATS", runbook: broker_down}
+      - alert: TidingsRelayOff
+        expr: min by (service) (tidings_alert{code="relay_off"}) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "No replica of {{ $labels.service }} relays", runbook: relay_off}
+      - alert: TidingsBacklog
+        expr: max by (service) (tidings_alert{code="backlog"}) == 1
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "Events of {{ $labels.service }} are waiting", runbook: backlog}
+      - alert: TidingsDeadLetters
+        expr: max by (service) (tidings_alert{code="dead_letters"}) == 1
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.service }} has dead letters", runbook: dead_letters}
+      - alert: TidingsJobBacklog
+        expr: max by (service) (tidings_alert{code="job_backlog"}) == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Jobs of {{ $labels.service }} are overdue", runbook: job_backlog}
+      - alert: TidingsDiscardedJobs
+        expr: max by (service) (tidings_alert{code="discarded_jobs"}) == 1
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.service }} has discarded jobs", runbook: discarded_jobs}
+      - alert: TidingsLoopFailing
+        expr: max by (service) (tidings_alert{code="loop_failing"}) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "A loop of {{ $labels.service }} keeps failing", runbook: loop_failing}
+      - alert: TidingsSlowDelivery
+        expr: histogram_quantile(0.99, sum by (le) (rate(tidings_commit_to_store_seconds_bucket[5m]))) > 10
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "Events take over 10 s to be stored", runbook: backlog}

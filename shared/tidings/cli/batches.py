@@ -1,0 +1,58 @@
+"""An action by filter, across services: count, show the count, ask, then act with progress."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import typer
+from rich.progress import MofNCompleteColumn, Progress
+
+from tidings.cli.printing import err, print_json, report, say, text
+from tidings.errors import SetupError
+from tidings.ops.client import OPS, CallFailed, Client
+from tidings.ops.views import Matching
+
+_HARMLESS = {"replay", "retry"}
+
+
+class Batch(NamedTuple):
+    rows: str
+    action: str
+    chosen: dict[str, Any]
+
+
+async def act_on_all(client: Client, batches: Sequence[Batch], *, yes: bool, json: bool) -> None:
+    counted: list[tuple[str, Batch, Matching]] = []
+    failures: dict[str, CallFailed] = {}
+    for batch in batches:
+        counts, failed = await client.ask_all(f"{OPS}/{batch.rows}/count", Matching, **batch.chosen)
+        counted += [(name, batch, found) for name, found in counts.items() if found.count]
+        failures |= {f.service: f for f in failed if f.status != 404}
+    for name, batch, found in counted:
+        err.print(text(f"{name}: {found.count:,} in {batch.rows} to {batch.action}"))
+    if counted and not yes:
+        _ask(batches)
+
+    changed = dict.fromkeys([name for name, _, _ in counted], 0)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
+        bar = progress.add_task("Working", total=sum(found.count for _, _, found in counted))
+        for name, (rows, action, chosen), found in counted:
+            try:
+                async for size in client.change_all(name, rows, action, found.through, **chosen):
+                    changed[name] += size
+                    progress.advance(bar, size)
+            except CallFailed as failure:
+                failures[name] = failure
+    if json:
+        print_json({"changed": changed, "unreachable": [*failures]})
+    else:
+        say(f"Done: {sum(changed.values()):,}." if counted else "Nothing matches.")
+    report([*failures.values()])
+
+
+def _ask(batches: Sequence[Batch]) -> None:
+    if sys.stdin.isatty():
+        typer.confirm("Go ahead?", abort=True, err=True)
+    elif any(batch.action not in _HARMLESS for batch in batches):
+        raise SetupError("Nothing was changed. Add --yes to go ahead.")

@@ -1,0 +1,157 @@
+"""`tidings jobs`."""
+
+from collections.abc import Callable
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from tidings.cli import options
+from tidings.cli.batches import Batch, act_on_all
+from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, OnlyService, Token, Urls, Yes
+from tidings.cli.printing import print_json, print_table, report, say
+from tidings.cli.target import Target
+from tidings.jobs.outcomes import JobState
+from tidings.ops.client import OPS, Client
+from tidings.ops.views import Items, JobRow, Schedule
+
+State = Annotated[JobState | None, typer.Option(case_sensitive=False, help="Only in this state.")]
+Kind = Annotated[str | None, typer.Option(help="Only of this kind; `*` is any text.")]
+ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
+
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True)
+def jobs(
+    context: typer.Context,
+    state: State = None,
+    kind: Kind = None,
+    service: OnlyService = None,
+    limit: options.Limit = 20,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    url: Urls = None,
+    token: Token = None,
+    json: Json = False,
+) -> None:
+    """List the newest jobs, or act on some."""
+    if context.invoked_subcommand:
+        if state or kind or service or json or data_dir != DEFAULT_DATA_DIR:
+            raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
+        return
+    pages, failures = Target(data_dir, url, token, service).run(
+        lambda c: c.ask_all(f"{OPS}/jobs", Items[JobRow], state=state, kind=kind, limit=limit)
+    )
+    if json:
+        print_json({name: page.items for name, page in pages.items()})
+    else:
+        rows = [
+            (name, j.id, j.kind, j.state, j.finished_at or j.run_at, j.failures, j.error)
+            for name, page in pages.items()
+            for j in page.items
+        ]
+        print_table(
+            ["service", "id", "kind", "state", "time", "failures", "error"], rows, "No jobs."
+        )
+    report(failures)
+
+
+@app.command()
+def show(
+    service: ServiceName,
+    job_id: int,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    url: Urls = None,
+    token: Token = None,
+    json: Json = False,
+) -> None:
+    """Show a job with every attempt."""
+    job = Target(data_dir, url, token, service).run(
+        lambda client: client.call(service, "GET", f"{OPS}/jobs/{job_id}", JobRow)
+    )
+    if json:
+        print_json(job)
+        return
+    arguments = ", ".join(f"{name}={value}" for name, value in job.arguments.items())
+    say(f"{job.kind}({arguments}) is {job.state}.", "bold")
+    rows = [(a.attempt, a.finished_at, a.outcome, a.error) for a in job.attempts]
+    print_table(["attempt", "time", "outcome", "error"], rows, "No attempt has ended.")
+
+
+def _action(action: str) -> Callable[..., None]:
+    def command(
+        service: ServiceName,
+        job_ids: Annotated[list[int] | None, typer.Argument(metavar="[JOB_ID]...")] = None,
+        state: State = None,
+        kind: Kind = None,
+        yes: Yes = False,
+        data_dir: DataDir = DEFAULT_DATA_DIR,
+        url: Urls = None,
+        token: Token = None,
+        json: Json = False,
+    ) -> None:
+        if bool(job_ids) == bool(state):
+            raise typer.BadParameter("give job ids, or --state")
+
+        async def run(client: Client) -> None:
+            if not job_ids:
+                batch = Batch("jobs", action, {"state": state, "kind": kind})
+                await act_on_all(client, [batch], yes=yes, json=json)
+            for job_id in job_ids or []:
+                job = await client.call(service, "POST", f"{OPS}/jobs/{job_id}/{action}", JobRow)
+                (print_json if json else say)(job if json else f"Job {job.id} is now {job.state}.")
+
+        Target(data_dir, url, token, service).run(run)
+
+    return command
+
+
+app.command("retry", help="Run jobs now, with all their attempts again.")(_action("retry"))
+app.command("cancel", help="Cancel unfinished jobs.")(_action("cancel"))
+app.command("dismiss", help="Give up on discarded jobs, which ends their alert.")(
+    _action("dismiss")
+)
+
+
+@app.command()
+def periodic(
+    data_dir: DataDir = DEFAULT_DATA_DIR, url: Urls = None, token: Token = None, json: Json = False
+) -> None:
+    """List periodic jobs, with their last and next runs."""
+    pages, failures = Target(data_dir, url, token).run(
+        lambda client: client.ask_all(f"{OPS}/periodic", Items[Schedule])
+    )
+    if json:
+        print_json({name: page.items for name, page in pages.items()})
+    else:
+        rows = [
+            (
+                name,
+                s.kind,
+                s.rule,
+                s.last_run_at,
+                s.recent[0].state if s.recent else None,
+                s.next_run_at,
+            )
+            for name, page in pages.items()
+            for s in page.items
+        ]
+        print_table(["service", "kind", "rule", "last run", "result", "next run"], rows)
+    report(failures)
+
+
+@app.command()
+def run(
+    service: ServiceName,
+    kind: str,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    url: Urls = None,
+    token: Token = None,
+    json: Json = False,
+) -> None:
+    """Run a periodic job now."""
+    path = f"{OPS}/periodic/{quote(kind, safe='')}/run"
+    schedule = Target(data_dir, url, token, service).run(
+        lambda client: client.call(service, "POST", path, Schedule)
+    )
+    (print_json if json else say)(schedule if json else f"{kind} will run now.")

@@ -1,0 +1,46 @@
+"""Options that several commands share."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_DATA_DIR = Path(".tidings")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _time(text: str) -> datetime:
+    if ago := re.fullmatch(r"(\d{1,5}) ?([smhd])", text.strip().lower()):
+        return datetime.now(UTC) - timedelta(seconds=int(ago[1]) * _UNITS[ago[2]])
+    try:
+        time = datetime.fromisoformat(text.strip().upper().replace(" UTC", "Z"))
+    except ValueError:
+        raise typer.BadParameter("write it as 2026-01-31T09:00Z, or as 90m, 2h or 1d") from None
+    if time.utcoffset() is None:
+        raise typer.BadParameter(f"say which zone {text} is in: end it with Z, or such as +08:00")
+    return time
+
+
+DataDir = Annotated[Path, typer.Option(help="Where the local stack keeps its data and secrets.")]
+Urls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--url",
+        envvar="TIDINGS_URL",
+        help="In place of a local stack: the gateway's URL, or NAME=URL for each service.",
+    ),
+]
+Token = Annotated[str | None, typer.Option(envvar="TIDINGS_TOKEN", help="A token for --url.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask after showing the count.")]
+OnlyService = Annotated[str | None, typer.Option(help="Only in this service.")]
+Limit = Annotated[int, typer.Option(min=1, max=200, help="The most rows from each service.")]
+Name = Annotated[str | None, typer.Option(help="Only events with this name; `*` is any text.")]
+Reason = Annotated[str | None, typer.Option(help="Only dead letters with this reason.")]
+Since = Annotated[
+    datetime | None,
+    typer.Option(parser=_time, metavar="TIME", help="Such as 2026-01-31T09:00Z, or 2h for ago."),
+]

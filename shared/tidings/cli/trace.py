@@ -1,0 +1,42 @@
+"""`tidings trace`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, Token, Urls
+from tidings.cli.printing import print_json, print_table, report, say, text
+from tidings.cli.target import Target
+from tidings.ops import timeline
+from tidings.ops.views import Progress
+
+_STYLES = {Progress.DONE: "green", Progress.WAITING: "yellow", Progress.FAILED: "red"}
+
+
+def trace(
+    wanted: Annotated[
+        str,
+        typer.Argument(metavar="ID", help="An event id, a command id, or such as market_asset:7."),
+    ],
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+    url: Urls = None,
+    token: Token = None,
+    json: Json = False,
+) -> None:
+    """Show an event's way through all services, and where and why it has stopped."""
+    timelines, failures = Target(data_dir, url, token).run(lambda c: timeline.trace(c, wanted))
+    if json:
+        print_json({"items": timelines, "unreachable": [each.service for each in failures]})
+    for found in [] if json else timelines:
+        say(f"{found.name or 'Event'} {found.event_id}", "bold")
+        rows = [
+            (s.at, s.service, s.stage, text(s.progress, _STYLES[s.progress]), s.detail)
+            for s in found.steps
+        ]
+        print_table(["time", "service", "stage", "result", "detail"], rows)
+        say(found.summary, _STYLES[found.progress])
+        say("")
+    if not timelines and not failures:
+        sys.exit("No service knows it: it was never committed, or retention has removed it.")
+    report(failures)

@@ -1,0 +1,167 @@
+"""The operator's commands, as processes, against running services."""
+
+import asyncio
+import json
+import signal
+from dataclasses import replace
+
+import asyncpg
+
+from tests.harness import jobs
+from tests.harness.jobs import AT_ONCE, Scripted, enqueue, job_in, notes
+from tests.harness.mail import MailServer, mail_in, subscribe
+from tests.harness.ops import listed, operator, too_large
+from tests.harness.shop import emit_steps
+from tests.harness.sse import follow
+from tests.harness.system import run_tidings, tidings, token
+from tests.harness.webhooks import LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
+from tidings import Resource, Subscriber
+
+
+class Picky(Subscriber, name="shop.picky", events="shop.order.*", attempts=1, backoff=AT_ONCE):
+    async def handle(self, tx):
+        if self.event.payload_summary["step"] == 13 and not await notes(tx):
+            raise ValueError("[bold]unlucky\x1b[2J")
+
+
+def cli(**replicas):
+    environment = {
+        "TIDINGS_URL": ",".join(f"{name}={replica.url}" for name, replica in replicas.items()),
+        "TIDINGS_TOKEN": token("olga", "ops", ["operator"]),
+    }
+
+    async def run(line, status=0):
+        code, output = await run_tidings(line.split(), environment)
+        assert (code, "Traceback" in output) == (status, False), output
+        return output
+
+    return run
+
+
+async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system):
+    smtp, receiver = await MailServer.start(system), await Receiver.start(system, 204, default=500)
+    events = await system.start("events", **smtp.settings, **LOOPBACK)
+    shop = await (await system.start(replace(jobs.service, jobs=[Picky]))).connected()
+    run, alice, olga = cli(events=events, shop=shop), events.client(), operator(shop)
+    hook = await add_webhook(alice, receiver.url)
+    await subscribe(alice, smtp)
+    [arrived] = await emit_steps(shop.runtime, [1])
+    await deliveries(alice, f"{WEBHOOKS}/{hook['id']}", "succeeded")
+    await mail_in(alice, "sent", 2)
+    await listed(olga, "jobs", state="completed")
+    await system.drained("events")
+    [row] = await listed(olga, "outbox", state="confirmed")
+
+    [timeline] = json.loads(await run(f"trace {row['command_id']} --json"))["items"]
+    assert (timeline["event_id"], timeline["progress"]) == (str(arrived), "done")
+    assert [step["stage"] for step in timeline["steps"]] == [
+        *("committed", "claimed", "published", "stored", "confirmed"),
+        *("handed_on", "job", "webhook", "mail"),
+    ]
+
+    [unlucky] = await emit_steps(shop.runtime, [13])
+    await too_large(shop.runtime)
+    await listed(olga, "jobs", dead_letter=True)
+    await listed(olga, "outbox", state="dead_letter")
+    await deliveries(alice, f"{WEBHOOKS}/{hook['id']}", "pending", attempts=1)
+    traced, dead = await asyncio.gather(run("trace order:1"), run("dead-letters"))
+    assert (
+        "Stopped in shop: shop.picky (job 2) is discarded. ValueError: [bold]unlucky [2J" in traced
+    )
+    assert "Attempts: 500" in traced
+    assert "Stopped in events: Rejected (payload_too_large)" in traced
+    assert [line.split()[1] for line in dead.splitlines()[1:]] == ["outbox", "job"]
+
+    await jobs.note(shop.runtime.database, "fixed")
+    assert "replayed in shop" in await run(f"replay {unlucky}")
+    await listed(olga, "jobs", 2, state="completed")
+    assert "--yes" in await run("dismiss --all", 1)
+    await run("dismiss --all --yes")
+    assert "No alerts." in await run("status")
+
+
+async def test_with_nats_stopped_status_shows_the_backlog_growing_and_why(system, events):
+    shop = await (await system.start("shop")).connected()
+    run = cli(events=events, shop=shop)
+    await system.broker.stop()
+    await emit_steps(shop.runtime, [1, 2], about=Resource("order", "a:b"))
+    first = await run("status", 1)
+    assert "2 events waiting" in first
+    assert "NATS cannot be reached" in first
+
+    await events.stop()
+    await emit_steps(shop.runtime, [3])
+    second, traced = await asyncio.gather(run("status --json", 1), run("trace order:a:b", 1))
+    assert json.loads(second)["services"]["shop"]["outbox"]["waiting"] == 3
+    assert [(alert["service"], alert["code"]) for alert in json.loads(second)["alerts"]] == [
+        *(("events", "service_down"), ("shop", "broker_down"), ("shop", "backlog"))
+    ]
+    assert traced.count("Waiting in shop: In the outbox: NATS cannot be reached.") == 2
+    assert "Left out, events" in traced
+
+
+async def test_one_replay_refills_a_store_that_was_restored_from_a_backup(system, events):
+    shop = await (await system.start("shop")).connected()
+    await emit_steps(shop.runtime, range(3))
+    await system.drained("shop")
+    await events.stop()
+    admin = await asyncpg.connect(system.postgres.admin_url)
+    system.exits.push_async_callback(admin.close)
+    name = (await system.database_url("events")).rpartition("/")[2]
+    await admin.execute(f"create database {name}_backup template {name} owner {name}")
+
+    events = await system.start("events")
+    async with follow(events.client()) as stream:
+        await emit_steps(shop.runtime, range(3, 2500))
+        cursor = (await stream.next()).id
+    await system.drained("shop")
+    await events.stop()
+    await admin.execute(f"drop database {name} with (force)")
+    await admin.execute(f"alter database {name}_backup rename to {name}")
+
+    events = await system.start("events")
+    run = cli(events=events, shop=shop)
+    assert "zone" in await run("replay --since 2026-01-01", 2)
+    assert "Done: 2,500." in await run("replay --since 1h")
+    async with follow(events.client(), cursor="start") as stream:
+        assert await stream.values("step", 2500) == [*range(2500)]
+    async with follow(events.client(), cursor=cursor) as stream:
+        assert (await stream.next()).event == "reset"
+
+
+async def test_jobs_are_listed_and_retried_through_one_services_url(system):
+    shop = await system.start(jobs.service)
+    job = await enqueue(shop.runtime, Scripted(script=["discard", "ok"]))
+    await job_in(shop.runtime.database, job, "discarded")
+    target = f"--url {shop.url} --token {token(roles=['operator'])}"
+    run = cli()
+    lines = ["--state Discarded", f"show shop {job}", "periodic", "run shop tidings.prune"]
+    listing, shown, periodic, _ = await asyncio.gather(*(run(f"jobs {x} {target}") for x in lines))
+    assert "hopeless" in listing
+    assert "shop.scripted(script=…, label=…) is discarded" in shown
+    assert "every 600 s" in periodic
+    await run(f"jobs retry shop --state discarded {target}")
+    await job_in(shop.runtime.database, job, "completed")
+    assert "role `operator`" in await run(f"jobs --url {shop.url} --token {token()}", 1)
+
+
+async def test_tail_resumes_across_a_restart(system, events, shop):
+    await emit_steps(shop, [1])
+    arguments = ["tail", "--cursor", "start", "--json", "--url", events.url, "--token", token()]
+    process = await tidings(arguments, {})
+
+    async def next_step():
+        while not (line := await process.stdout.readline()).startswith(b"{"):
+            assert line
+        return json.loads(line)["payloadSummary"]["step"]
+
+    try:
+        assert await next_step() == 1
+        await events.stop()
+        await emit_steps(shop, [2])
+        await system.start("events", port=events.url.rpartition(":")[2])
+        assert await next_step() == 2
+    finally:
+        process.send_signal(signal.SIGINT)
+        rest, _ = await process.communicate()
+    assert b"Traceback" not in rest

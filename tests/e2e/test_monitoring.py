@@ -1,0 +1,145 @@
+import asyncio
+import json
+import re
+import signal
+import subprocess
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.harness.market import govern, publish
+from tests.harness.ops import listed, operator, too_large
+from tests.harness.programs import program
+from tests.harness.shop import ExportDone, emit, emit_steps
+from tests.harness.sse import follow
+from tests.harness.subscribers import settled
+from tests.harness.system import ROOT
+from tests.harness.waiting import PATIENCE, eventually
+from tests.harness.webhooks import LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
+from tidings.ops.views import AlertCode
+
+RULES = ROOT / "deploy/prometheus/alerts.yml"
+
+
+async def test_one_trace_runs_from_the_request_to_the_job_and_the_webhook(system, monkeypatch):
+    collector, receiver = await Receiver.start(system, default=200), await Receiver.start(system)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+    names = ["events", "market", "knowledge"]
+    for name in names:
+        await system.database_url(name)
+    replicas = await asyncio.gather(*(system.spawn(name, **LOOPBACK) for name in names))
+    events, market, _ = [await replica.connected() for replica in replicas]
+    await add_webhook(events.client(), receiver.url, ["market.*"])
+    trace_id, admin = "ab" * 16, market.client("root", roles=["admin"])
+    admin.headers["traceparent"] = f"00-{trace_id}-{'cd' * 8}-01"
+    await govern(admin, await publish(market.client()), "recall")
+    [webhook] = await receiver.received(1)
+    await settled(system, "market", "knowledge")
+    await asyncio.gather(*(replica.signal(signal.SIGTERM) for replica in replicas))
+
+    spans = {
+        span.span_id.hex(): span
+        for request in collector.requests
+        for resource in ExportTraceServiceRequest.FromString(request.body).resource_spans
+        for scope in resource.scope_spans
+        for span in scope.spans
+        if span.trace_id.hex() == trace_id
+    }
+
+    def path_to(span_id):
+        span = spans.get(span_id)
+        return [*path_to(span.parent_span_id.hex()), span.name] if span else []
+
+    start = ["POST /api/v1/market/assets/{asset_id}/recall", "publish", "store"]
+    assert path_to(webhook.headers["traceparent"][36:52]) == [*start, "events.deliver_webhook"]
+    [job] = [key for key, span in spans.items() if span.name.startswith("knowledge.")]
+    assert path_to(job)[:-1] == [*start, "publish"]
+
+
+async def test_metrics_follow_what_happens_and_are_all_documented(system):
+    events = await system.spawn("events", **LOOPBACK)
+    shop = await (await system.start("shop")).connected()
+    alice, receiver = events.client(), await Receiver.start(system)
+    hook = await add_webhook(alice, receiver.url)
+    await emit_steps(shop.runtime, [1, 2])
+    await too_large(shop.runtime)
+    await deliveries(alice, f"{WEBHOOKS}/{hook['id']}", "succeeded", count=2)
+    await listed(operator(shop), "outbox", state="dead_letter")
+    await shop.runtime.monitor.run_once()
+    wanted = [
+        'tidings_verdicts_total{verdict="accepted"} 2.0',
+        'tidings_verdicts_total{verdict="rejected"} 1.0',
+        "tidings_commit_to_store_seconds_count 2.0",
+        'tidings_webhook_attempts_total{outcome="2xx"} 2.0',
+        'tidings_job_attempts_total{kind="events.deliver_webhook",outcome="succeeded"} 2.0',
+        "tidings_streams_open 1.0",
+    ]
+
+    async def complete():
+        page = (await alice.get("/metrics")).text
+        return all(line in page for line in wanted) and page
+
+    async with follow(alice):
+        page = await eventually(complete)
+    assert not re.search("alice|acme|shop", page)
+    shops = (await shop.client().get("/metrics")).text
+    assert 'tidings_alert{code="dead_letters",service="shop"} 1.0' in shops
+    assert 'tidings_outbox_rows{service="shop",state="dead_letter"} 1.0' in shops
+
+    def names(text):
+        return {re.sub("_(total|bucket)$", "", n) for n in re.findall(r"tidings_\w+", text)}
+
+    families = {family.name for family in text_string_to_metric_families(page)}
+    served = {name for name in families if name.startswith("tidings") and "_created" not in name}
+    assert names((ROOT / "docs/monitoring.md").read_text()) == served
+    assert names(RULES.read_text()) <= served
+
+
+def test_every_alert_has_a_rule_that_promtool_accepts_and_a_runbook_section():
+    for command in (["check", "rules", RULES], ["test", "rules", RULES.with_suffix(".test.yml")]):
+        result = subprocess.run([program("promtool"), *command], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+    sections = set(re.findall(r"^## (\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE))
+    with_rules = set(re.findall(r"runbook: (\w+)", RULES.read_text()))
+    assert sections == with_rules == {*AlertCode, "service_down"}
+
+
+async def test_the_monitor_user_can_follow_every_recipe_and_change_nothing(system, shop):
+    denials = []
+
+    async def denied(error):
+        denials.append(error)
+
+    monitor = await system.nats("monitor", error_cb=denied)
+    subjects = [
+        "tidings.events.shop.>",
+        "tidings.events.shop.export.done",
+        "tidings.receipts.shop.*",
+    ]
+    watches = [await monitor.subscribe(subject) for subject in subjects]
+    await monitor.flush()
+    await emit_steps(shop, [1, 2])
+    await emit(shop, ExportDone(rows=1))
+    seen = [(await watch.next_msg(PATIENCE)).subject for watch in watches]
+    assert seen == [
+        "tidings.events.shop.order.changed",
+        subjects[1],
+        "tidings.receipts.shop.events",
+    ]
+    await system.drained("shop")
+
+    jetstream = monitor.jetstream()
+    assert len(await jetstream.streams_info()) == 3
+    counts = (await jetstream.stream_info("TIDINGS_EVENTS", "tidings.events.>")).state.subjects
+    assert counts[seen[0]] >= 2
+    last = await jetstream.get_last_msg("TIDINGS_EVENTS", seen[0])
+    assert json.loads((await jetstream.get_msg("TIDINGS_EVENTS", last.seq)).data)["name"]
+    assert (await jetstream.consumer_info("TIDINGS_EVENTS", "events")).num_pending == 0
+    assert await jetstream.consumers_info("TIDINGS_DELIVERIES") == []
+    assert denials == []
+
+    changes = ["STREAM.PURGE.TIDINGS_EVENTS", "CONSUMER.CREATE.TIDINGS_EVENTS.events"]
+    changes += ["CONSUMER.MSG.NEXT.TIDINGS_EVENTS.events", "CONSUMER.DELETE.TIDINGS_EVENTS.events"]
+    for subject in [*seen, "$JS.ACK.TIDINGS_EVENTS.events.1", *(f"$JS.API.{c}" for c in changes)]:
+        await monitor.publish(subject)
+    await eventually(lambda: len(denials) == 8)
