@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,7 +19,20 @@ ADMIN = "admin"
 _START_SECONDS = 60
 
 
-def render_config(users: Mapping[str, str], host: str, port: int, store_dir: Path | str) -> str:
+@dataclass(frozen=True)
+class Node:
+    """A server's place in a cluster."""
+
+    name: str
+    route_port: int
+    peers: Sequence[str]
+    """`host:port` of each other server's route port."""
+    password: str
+
+
+def render_config(
+    users: Mapping[str, str], host: str, port: int, store_dir: Path | str, node: Node | None = None
+) -> str:
     """The server's configuration, given each user's password. Only `admin` is unrestricted."""
     entries = [
         {"user": name, "password": password}
@@ -31,19 +45,37 @@ def render_config(users: Mapping[str, str], host: str, port: int, store_dir: Pat
         "jetstream": {"store_dir": str(store_dir)},
         "authorization": {"users": entries},
     }
+    if node:
+        login = f"route:{quote(node.password, safe='')}"
+        config["server_name"] = node.name
+        config["cluster"] = {
+            "name": "tidings",
+            "host": host,
+            "port": node.route_port,
+            # A route is bound by no user's permissions, so it needs a password of its own.
+            "authorization": {"user": "route", "password": node.password},
+            "routes": [f"nats://{login}@{peer}" for peer in node.peers],
+        }
     # The server reads JSON, except for its \u escapes.
     return json.dumps(config, indent=2, ensure_ascii=False) + "\n"
 
 
 class NatsServer:
     def __init__(
-        self, directory: Path, port: int, passwords: Mapping[str, str], *, log: Log | None = None
+        self,
+        directory: Path,
+        port: int,
+        passwords: Mapping[str, str],
+        *,
+        log: Log | None = None,
+        node: Node | None = None,
     ) -> None:
         self.directory = directory.absolute()
         self.port = port
         self.store_dir = self.directory / "store"
         self.log = log or Log(self.directory / "nats.log")
         self._passwords = passwords
+        self._node = node
         self._child: Child | None = None
 
     @property
@@ -59,7 +91,7 @@ class NatsServer:
         require_free(self.port, "NATS")
         self.store_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         config = self.directory / "nats.conf"
-        write_private(config, render_config(self._passwords, HOST, self.port, self.store_dir))
+        write_private(config, self._config())
         self._child = Child("NATS", [find_nats_server(), "-c", str(config)], log=self.log, env={})
         await self._child.until_ready(self._greets, _START_SECONDS)
 
@@ -69,6 +101,9 @@ class NatsServer:
     async def stop(self) -> None:
         if self._child:
             await self._child.stop()
+
+    def _config(self) -> str:
+        return render_config(self._passwords, HOST, self.port, self.store_dir, self._node)
 
     def _started(self) -> Child:
         if self._child is None:
