@@ -1,0 +1,30 @@
+"""Stored events, and the timeline of one."""
+
+from litestar import Router, get
+
+from tidings.broker.subjects import STORE
+from tidings.ops.client import OPS, CallFailed
+from tidings.ops.timeline import trace
+from tidings.ops.views import EventPage
+from tidings_services.console.operations.filters import filter_of
+from tidings_services.console.site.visit import Answer, CurrentVisit
+
+
+@get("/events")
+async def list_events(visit: CurrentVisit) -> Answer:
+    chosen = filter_of(visit, "name", "tenant_id", "owner_id", "before")
+    try:
+        found = await visit.api.call(STORE, "GET", f"{OPS}/events", EventPage, **chosen)
+    except CallFailed as failure:
+        return visit.page("events.html", found=None, failures=[failure])
+    return visit.page("events.html", found=found, failures=[])
+
+
+@get("/trace")
+async def show_trace(visit: CurrentVisit) -> Answer:
+    text = visit.query.get("q", "")
+    timelines, failures = await trace(visit.api, text) if text else ([], [])
+    return visit.page("trace.html", text=text, timelines=timelines[::-1], failures=failures)
+
+
+router = Router("/", route_handlers=[list_events, show_trace])

@@ -1,0 +1,62 @@
+"""Periodic jobs, the catalog and the audit log."""
+
+from typing import Annotated
+
+from litestar import Router, get, post
+from litestar.params import FromPath, PathParameter
+
+from tidings.broker.subjects import STORE
+from tidings.events.patterns import matches
+from tidings.http import Page
+from tidings.ops.client import OPS
+from tidings.ops.views import AuditEntry, CatalogView, Items, Schedule
+from tidings_services.console.operations.filters import asked, filter_of
+from tidings_services.console.site.visit import Answer, CurrentVisit
+
+Kind = Annotated[str, PathParameter(pattern=r"^\w[\w.-]*$")]
+
+
+@get("/periodic")
+async def list_periodic(visit: CurrentVisit) -> Answer:
+    schedules, failures = await visit.api.ask_all(f"{OPS}/periodic", Items[Schedule])
+    return visit.page("periodic.html", schedules=schedules, failures=failures)
+
+
+@post("/periodic/{service:str}/{kind:str}/run")
+async def run_periodic(visit: CurrentVisit, service: FromPath[str], kind: Kind) -> Answer:
+    call = visit.api.call(service, "POST", f"{OPS}/periodic/{kind}/run", Schedule)
+    return await visit.act(call, f"Asked for a run of {kind}.")
+
+
+@get("/catalog")
+async def show_catalog(visit: CurrentVisit) -> Answer:
+    """The store knows every source, even one that is down. Without it, each is asked."""
+    stored, failures = await visit.api.only([STORE]).ask_all(f"{OPS}/catalogs", Items[CatalogView])
+    if stored:
+        catalogs = stored[STORE].items
+    else:
+        own, failures = await visit.api.ask_all(f"{OPS}/catalog", CatalogView)
+        catalogs = [*own.values()]
+    subscribers = {
+        event.name: [
+            subscriber
+            for other in catalogs
+            for subscriber, patterns in other.subscriptions.items()
+            if any(matches(event.name, pattern) for pattern in patterns)
+        ]
+        for catalog in catalogs
+        for event in catalog.events
+    }
+    return visit.page("catalog.html", catalogs=catalogs, subscribers=subscribers, failures=failures)
+
+
+@get("/audit")
+async def list_audit(visit: CurrentVisit) -> Answer:
+    chosen = filter_of(visit, "before")
+    pages, failures = await asked(visit).ask_all(f"{OPS}/audit", Page[AuditEntry], **chosen)
+    entries = [(name, entry) for name, page in pages.items() for entry in page.items]
+    entries.sort(key=lambda pair: pair[1].at, reverse=True)
+    return visit.page("audit.html", entries=entries, pages=pages, failures=failures)
+
+
+router = Router("/", route_handlers=[list_periodic, run_periodic, show_catalog, list_audit])

@@ -1,0 +1,1 @@
+"""The pages for any user: their sources and their notifications."""

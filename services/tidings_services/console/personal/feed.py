@@ -1,0 +1,86 @@
+"""The visitor's own events."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID, uuid4
+
+from litestar import Router, get, post
+from litestar.params import FromPath
+from msgspec import Struct
+
+from tidings.http import Problem, Role
+from tidings_services.console.personal.calls import ask
+from tidings_services.console.site.visit import Answer, CurrentVisit, Visit
+
+_ASSETS = "/api/v1/market/assets"
+
+
+class Entry(Struct):
+    id: UUID
+    name: str
+    event_type: str
+    payload: dict[str, Any]
+    read: bool
+    visible_at: datetime
+
+
+class Feed(Struct):
+    items: list[Entry]
+    next_before: int | None
+    unread_count: int
+    cursor: str
+
+
+class _Made(Struct):
+    id: int
+
+
+def _has_demo(visit: Visit) -> bool:
+    admin = visit.caller is not None and Role.ADMIN in visit.caller.roles
+    return admin and visit.console.sign_in_dir is not None and "market" in visit.api.urls
+
+
+@get("/")
+async def show_feed(visit: CurrentVisit) -> Answer:
+    chosen = {name: visit.query.get(name) for name in ("before", "unread")}
+    feed = await ask(visit, "GET", "feed", Feed, limit=25, **chosen)
+    return visit.page("feed.html", feed=feed, demo=_has_demo(visit))
+
+
+@post("/read")
+async def read_all(visit: CurrentVisit) -> Answer:
+    call = ask(visit, "POST", "feed/read", object, through=visit.form.get("through"))
+    return await visit.act(call, "Marked all as read.")
+
+
+@post("/{event_id:uuid}/read")
+async def read_one(visit: CurrentVisit, event_id: FromPath[UUID]) -> Answer:
+    return await visit.act(ask(visit, "POST", f"feed/{event_id}/read", object), "Marked as read.")
+
+
+@post("/{event_id:uuid}/delete")
+async def delete_one(visit: CurrentVisit, event_id: FromPath[UUID]) -> Answer:
+    return await visit.act(ask(visit, "DELETE", f"feed/{event_id}", object), "Deleted.")
+
+
+@post("/demo")
+async def recall_demo_asset(visit: CurrentVisit) -> Answer:
+    if not _has_demo(visit):
+        raise Problem.not_found("page")
+    return await visit.act(_publish_and_recall(visit), "Published a demo asset, and recalled it.")
+
+
+async def _publish_and_recall(visit: Visit) -> None:
+    async def send(path: str, **body: object) -> int:
+        key = {"Idempotency-Key": str(uuid4())}
+        made = await visit.api.call("market", "POST", _ASSETS + path, _Made, body=body, headers=key)
+        return made.id
+
+    asset = await send("", name="Demo asset")
+    preview = await send(f"/{asset}/governance-previews", action="recall")
+    await send(f"/{asset}/recall", preview_id=preview, reason="A demonstration.")
+
+
+router = Router(
+    "/notifications", route_handlers=[show_feed, read_all, read_one, delete_one, recall_demo_asset]
+)

@@ -1,0 +1,26 @@
+import re
+
+from tidings.errors import SetupError
+from tidings.runtime.settings import Settings, require_url
+
+
+class ConsoleSettings(Settings, frozen=True):
+    service_urls: tuple[str, ...]
+    sign_in_dir: str | None = None
+    """Only the local stack sets it."""
+
+    def urls(self) -> dict[str, str]:
+        urls: dict[str, str] = {}
+        for entry in self.service_urls or [""]:
+            name, _, url = (part.strip() for part in entry.partition("="))
+            name = name.lower()
+            if not re.fullmatch(r"[a-z0-9_-]+", name) or name in urls:
+                raise SetupError(
+                    "TIDINGS_SERVICE_URLS must name each service once:"
+                    " events=http://events:8000,market=http://market:8000"
+                )
+            require_url(f"TIDINGS_SERVICE_URLS: {name}", url, "http", "https")
+            urls[name] = url
+        if "events" not in urls:
+            raise SetupError("TIDINGS_SERVICE_URLS must include events=URL")
+        return dict(sorted(urls.items()))

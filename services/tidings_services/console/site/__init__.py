@@ -1,0 +1,1 @@
+"""What every page needs: a session, protection, rendering and errors."""

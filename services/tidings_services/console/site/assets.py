@@ -1,0 +1,26 @@
+"""The style sheet, the script and the icon, under addresses that change with their content."""
+
+from importlib.resources import files
+
+from litestar import Response, get
+from litestar.params import FromPath
+
+from tidings.http import PUBLIC, Problem
+from tidings.keys import digest
+
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FILES = {
+    file.name: file.read_text(encoding="utf-8")
+    for file in (files("tidings_services.console") / "static").iterdir()
+}
+VERSION = digest("".join(text for _, text in sorted(_FILES.items())))[:12]
+
+
+@get("/static/{version:str}/{name:str}", opt=PUBLIC)
+async def serve_asset(version: FromPath[str], name: FromPath[str]) -> Response[str]:
+    if name not in _FILES:
+        raise Problem.not_found("file")
+    # During a rolling deploy, an old replica may be asked for a new one's file.
+    keep = "max-age=31536000, immutable" if version == VERSION else "no-store"
+    media_type = _TYPES[name.rpartition(".")[2]]
+    return Response(_FILES[name], media_type=media_type, headers={"cache-control": keep})

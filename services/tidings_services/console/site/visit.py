@@ -1,0 +1,106 @@
+"""One request: who makes it, what they sent, and the ways to answer."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+import aiohttp
+from litestar import Request, Response
+from litestar.datastructures import MultiDict
+from litestar.di import NamedDependency
+from litestar.params import SkipValidation
+
+from tidings.auth.tokens import Tokens
+from tidings.http import Caller, Role
+from tidings.keys import digest
+from tidings.ops.client import CallFailed, Client
+from tidings_services.console.site import cookies
+from tidings_services.console.site.rendering import cause_of, render
+
+Answer = Response[Any]
+
+
+@dataclass(frozen=True)
+class Console:
+    urls: dict[str, str]
+    tokens: Tokens
+    http: aiohttp.ClientSession
+    sign_in_dir: Path | None
+    stopping: asyncio.Event
+
+
+class Visit:
+    def __init__(self, request: Request[Any, Any, Any]) -> None:
+        self.request = request
+        self.console: Console = request.app.state.console
+        self.token = cookies.read(request, "session")
+        self.api = Client(self.console.http, self.console.urls, self.token)
+        self.caller: Caller | None = None
+        self.form: MultiDict[str] = MultiDict()
+        self.path: str = request.scope["path"]
+        self.query = {
+            name: value.strip() for name, value in request.query_params.items() if value.strip()
+        }
+        self.scripted = "x-console-script" in request.headers
+        """The page's script is asking, and the browser stays where it is."""
+
+    @property
+    def csrf(self) -> str:
+        return csrf_of(self.token)
+
+    @property
+    def is_operator(self) -> bool:
+        return self.caller is not None and Role.OPERATOR in self.caller.roles
+
+    def link(self, path: str | None = None, **changes: object) -> str:
+        """This page's address with other parameters. None leaves one out."""
+        query = {name: value for name, value in (self.query | changes).items() if value is not None}
+        return quote(path or self.path) + (f"?{urlencode(query)}" if query else "")
+
+    def page(self, template: str, status: int = 200, /, **values: object) -> Answer:
+        notice = "" if self.scripted else unquote(cookies.read(self.request, "notice"))
+        tone, _, text = notice.partition(":")
+        return Response(
+            render(template, visit=self, notice=text, notice_ok=tone == "ok", **values),
+            status_code=status,
+            media_type="text/html",
+            cookies=[cookies.write(self.request, "notice", "")] if notice else [],
+        )
+
+    def tell(self, notice: str, to: str | None = None, *, ok: bool = True) -> Answer:
+        """Ends an action: says what happened, on the page `to` or the one that the form was on."""
+        if self.scripted:
+            return Response({"notice": notice, "ok": ok}, status_code=200)
+        answer = go_to(to or self.form.get("back", ""))
+        value = quote(f"{'ok' if ok else 'bad'}:{notice[:300]}", safe="")
+        answer.set_cookie(cookies.write(self.request, "notice", value))
+        return answer
+
+    async def act(self, call: Awaitable[object], notice: str, to: str | None = None) -> Answer:
+        try:
+            await call
+        except CallFailed as failure:
+            return self.tell(cause_of(failure), ok=False)
+        return self.tell(notice, to)
+
+
+def csrf_of(secret: str) -> str:
+    """Any replica can work it out from the cookie, and no other site can."""
+    return digest(f"csrf:{secret}")
+
+
+def go_to(path: str) -> Answer:
+    """Only ever to a page of this site."""
+    local = path.startswith("/") and not path.startswith("//")
+    location = quote(path, safe="/?&=%+:") if local else "/"
+    return Response(b"", status_code=303, headers={"location": location}, media_type="text/html")
+
+
+def provide_visit(request: Request[Visit, Any, Any]) -> Visit:
+    return request.user
+
+
+CurrentVisit = NamedDependency[SkipValidation[Visit]]

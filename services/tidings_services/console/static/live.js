@@ -1,0 +1,122 @@
+// Keeps the page current: asks for it again every few seconds, and when the stream says so.
+import { morph } from "./morph.js";
+
+export const SCRIPTED = { "X-Console-Script": "1" };
+const SETTLING_MS = 700;
+
+const page = document.getElementById("page");
+const light = document.getElementById("live");
+let paused = false;
+let timer;
+let asking = false;
+let again = null;
+let stream = null;
+let pointer = null;
+let shiftedAt = -Infinity;
+
+/** `forced` follows the visitor's own action, whose result they want to see. */
+export async function refresh(forced = false) {
+  if (!light) return;
+  if (asking) {
+    again = forced || Boolean(again);
+    return;
+  }
+  clearTimeout(timer);
+  asking = true;
+  if (forced || !(paused || document.hidden)) show(await update(forced));
+  asking = false;
+  listen();
+  const soon = again !== null || light.dataset.state !== "live";
+  const wanted = again;
+  again = null;
+  const wait = wanted !== null ? 0.25 : Math.min(Number(page.dataset.every) || 15, soon ? 2 : 60);
+  timer = setTimeout(refresh, wait * 1000, Boolean(wanted));
+}
+
+async function update(forced) {
+  let fresh;
+  try {
+    const signal = AbortSignal.timeout(20000);
+    const response = await fetch(page.dataset.address, { headers: SCRIPTED, signal });
+    if (response.status === 401) return "ended";
+    fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  } catch {
+    return "offline";
+  }
+  const main = fresh.getElementById("page");
+  if (!main) return "offline";
+  // An error page would take the place of a form that is being filled in.
+  if (fresh.getElementById("error") && page.querySelector("[data-typed]")) return "offline";
+  if (!forced && (paused || wouldDisturb(fresh))) return "held";
+
+  const [before, focused] = [underPointer(), document.activeElement];
+  morph(page, main);
+  document.title = fresh.title;
+  if (!focused.isConnected) page.focus({ preventScroll: true });
+  if (before && underPointer() !== before) shiftedAt = performance.now();
+  return "live";
+}
+
+// Rows keep their places under the pointer, and the row with the keyboard's focus stays.
+function wouldDisturb(fresh) {
+  const rowsOf = (list) => [...(list?.querySelectorAll("[id]") ?? [])].map(({ id }) => id).join();
+  const pointed = pointer && page.querySelector("[data-rows]:hover");
+  if (pointed && rowsOf(pointed) !== rowsOf(fresh.getElementById(pointed.id))) return true;
+  const focused = page.querySelector("[data-rows] :focus-visible")?.closest("[id]");
+  return Boolean(focused) && !fresh.getElementById(focused.id);
+}
+
+function underPointer() {
+  return pointer && document.elementFromPoint(...pointer)?.closest("form button");
+}
+
+function show(state) {
+  const labels = {
+    live: "Live",
+    held: "Held while you are in the list",
+    paused: "Paused",
+    offline: "Reconnecting…",
+    ended: "Signed out: sign in",
+  };
+  light.dataset.state = paused ? "paused" : state;
+  light.textContent = labels[light.dataset.state];
+}
+
+// A hidden tab gives its stream up: a browser allows only six connections to a host.
+function listen() {
+  const address = !paused && !document.hidden && page.querySelector("[data-stream]")?.dataset.stream;
+  if (!address || stream?.readyState === EventSource.CLOSED) {
+    stream?.close();
+    stream = null;
+  }
+  if (!address || stream) return;
+  stream = new EventSource(address);
+  for (const name of ["notification", "done", "error", "reset"]) {
+    // A broken connection is an `error` too, but has no data.
+    stream.addEventListener(name, ({ data }) => (data ? refresh() : show("offline")));
+  }
+}
+
+if (light) {
+  light.hidden = false;
+  show("live");
+  listen();
+  timer = setTimeout(refresh, page.dataset.every * 1000);
+  light.addEventListener("click", () => {
+    if (light.dataset.state === "ended") return location.assign(page.dataset.address);
+    paused = !paused;
+    show("live");
+    refresh();
+  });
+  document.addEventListener("visibilitychange", () => refresh());
+  page.addEventListener("input", ({ target }) => target.form?.toggleAttribute("data-typed", true));
+  addEventListener("pointermove", ({ pointerType, clientX, clientY }) => {
+    pointer = pointerType === "touch" ? null : [clientX, clientY];
+  });
+  // A click that was aimed at the button that was here a moment ago is not for this one.
+  page.addEventListener("click", (event) => {
+    const settled = performance.now() - shiftedAt > SETTLING_MS;
+    const stray = event.detail > 1 || (event.detail && !settled);
+    if (stray && event.target.closest("[data-rows] button")) event.preventDefault();
+  });
+}
