@@ -53,3 +53,9 @@ async def shop(system, events):
 @pytest.fixture
 async def market(system):
     return await system.start("market")
+
+
+@pytest.fixture(scope="session")
+def tidings_postgres(postgres):
+    """`tidings.testing` shares the suite's server."""
+    return postgres.admin_url

@@ -1,5 +1,6 @@
 """Tidings gets what happens in a service to its owner: once, in order and without leaking."""
 
+from tidings.embedding.outbox import Outbox
 from tidings.errors import DeclarationError, SetupError
 from tidings.events.catalog import Audience
 from tidings.events.declarations import Done, Error, Event, Notification
@@ -30,6 +31,7 @@ __all__ = [
     "Job",
     "Loop",
     "Notification",
+    "Outbox",
     "Outcome",
     "Owner",
     "Periodic",

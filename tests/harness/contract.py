@@ -10,7 +10,10 @@ envelopes = await emitted(replica.runtime)
 import json
 import re
 
+import msgspec
 from jsonschema import Draft202012Validator
+
+from tidings.testing import ServiceUnderTest
 
 _METHODS = {"get", "put", "post", "delete", "patch", "head"}
 _TIME = {"type": "string", "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$"}
@@ -92,16 +95,11 @@ def declared(runtime):
 
 
 async def emitted(runtime):
-    """The envelopes in the outbox, oldest first, each checked against the catalog that it names."""
-    rows = await runtime.database.fetch("""
-        select outbox.name, outbox.body, tidings_catalog.body as catalog
-        from tidings_outbox outbox left join tidings_catalog on hash = outbox.catalog
-        where receiver = 'events' order by seq
-    """)
-    for name, body, catalog in rows:
-        assert catalog, f"{name} names a catalog that the service has not kept"
-        check_envelope(json.loads(body), json.loads(catalog))
-    return [json.loads(row["body"]) for row in rows]
+    """The envelopes in the outbox, oldest first, each checked against the catalog."""
+    envelopes = msgspec.to_builtins(await ServiceUnderTest(runtime).emitted())
+    for envelope in envelopes:
+        check_envelope(envelope, json.loads(runtime.source.catalog.encode()))
+    return envelopes
 
 
 def check_envelope(envelope, catalog):

@@ -180,7 +180,7 @@ class System:
         replica.url = await replica.exits.enter_async_context(serving(replica.runtime))
         return replica
 
-    async def spawn(self, service, *, target=None, ready=True, **settings):
+    async def spawn(self, service, *, command="serve", target=None, ready=True, **settings):
         """A replica in a process of its own, through `tidings serve`."""
         replica = self._replica()
         port = settings.pop("port", None) or free_port()
@@ -189,7 +189,7 @@ class System:
         replica.log = self.directory / f"{name}-{len(self._replicas)}.log"
         with replica.log.open("w") as log:
             replica.process = await tidings(
-                ["serve", target or name],
+                [command, target or name],
                 await self.environment(service, port=port, **settings),
                 log,
             )

@@ -35,7 +35,7 @@ async def test_every_operation_is_as_documented_and_for_operators_alone(system, 
         stored,
     )
     job = await enqueue(runtime, PruneTables(), delay=60)
-    reads = "overview history periodic catalog catalogs audit events outbox jobs"
+    reads = "overview history periodic catalog catalogs asyncapi audit events outbox jobs"
     for path in [*reads.split(), f"outbox/{stored}", f"jobs/{job}", f"refusals/{refusal['id']}"]:
         await get(olga, path)
     await get(olga, "trace", q="order:1")

@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    upgrade_library(to=2)
+    upgrade_library(to=3)
     run_sql("""
         create function random_tag() returns bigint language sql volatile
             return floor(random() * 2 ^ 52)::bigint;

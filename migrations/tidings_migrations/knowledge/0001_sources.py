@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    upgrade_library(to=2)
+    upgrade_library(to=3)
     run_sql("""
         create table connection (
             id bigint generated always as identity primary key,

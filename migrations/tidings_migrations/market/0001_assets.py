@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    upgrade_library(to=2)
+    upgrade_library(to=3)
     run_sql("""
         create table asset (
             id bigint generated always as identity (start with 1001) primary key,

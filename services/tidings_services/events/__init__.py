@@ -14,6 +14,7 @@ from tidings_services.events.mail import routes as mail
 from tidings_services.events.mail.setup import set_up_mail
 from tidings_services.events.ops import routes as ops
 from tidings_services.events.ops.trail import StoreTrail
+from tidings_services.events.publishing import routes as publishing
 from tidings_services.events.retention import RETENTION
 from tidings_services.events.stream.history import StoredEvents
 from tidings_services.events.stream.routes import follow_events
@@ -54,6 +55,7 @@ service = Service(
         webhooks.router,
         mail.router,
         ops.router,
+        publishing.router,
     ],
     setup=_set_up,
 )

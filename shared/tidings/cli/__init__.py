@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from tidings.cli.serve import migrate, serve
+from tidings.cli.serve import migrate, relay, serve
 from tidings.cli.token import sign_in, token
 from tidings.cli.up import up
 from tidings.errors import SetupError
@@ -15,6 +15,7 @@ _RUNNING: dict[str, Callable[..., None]] = {
     "token": token,
     "sign-in": sign_in,
     "serve": serve,
+    "relay": relay,
     "migrate": migrate,
 }
 
@@ -29,16 +30,17 @@ def main() -> None:
     for name, command in _RUNNING.items():
         app.command(name, rich_help_panel="Running")(command)
     if not _RUNNING.keys() & sys.argv[1:2]:  # A service need not load an HTTP client.
-        _add_operating(app)
+        _add_others(app)
     try:
         app(prog_name="tidings")
     except SetupError as error:
         sys.exit(str(error))
 
 
-def _add_operating(app: typer.Typer) -> None:
+def _add_others(app: typer.Typer) -> None:
     from tidings.cli import jobs
     from tidings.cli.dead_letters import dead_letters, dismiss, replay
+    from tidings.cli.describe import asyncapi, catalog
     from tidings.cli.status import status
     from tidings.cli.tail import tail
     from tidings.cli.trace import trace
@@ -46,3 +48,5 @@ def _add_operating(app: typer.Typer) -> None:
     for command in (status, trace, dead_letters, replay, dismiss, tail):
         app.command(rich_help_panel="Operating")(command)
     app.add_typer(jobs.app, name="jobs", rich_help_panel="Operating")
+    for describing in (catalog, asyncapi):
+        app.command(rich_help_panel="Describing")(describing)

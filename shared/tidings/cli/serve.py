@@ -1,4 +1,4 @@
-"""`tidings serve` and `tidings migrate`: what a container runs."""
+"""`tidings serve`, `tidings relay` and `tidings migrate`: what a container runs."""
 
 import os
 from typing import Annotated
@@ -6,18 +6,40 @@ from typing import Annotated
 import typer
 import uvloop
 
-from tidings.runtime.registry import load_service
-from tidings.runtime.settings import DatabaseSettings, read_settings
+from tidings.database.pool import Database
+from tidings.errors import SetupError
+from tidings.outbox import catalogs
+from tidings.runtime.registry import is_catalog_file, load_service
+from tidings.runtime.service import Service
+from tidings.runtime.settings import DatabaseSettings, ProcessRole, read_settings
 from tidings.runtime.site import Site
 
-ServiceName = Annotated[str, typer.Argument(metavar="SERVICE", show_default=False)]
+ServiceName = Annotated[
+    str,
+    typer.Argument(
+        metavar="SERVICE", help="An installed service, a Python module or file, or a catalog file."
+    ),
+]
 
 
-def serve(name: ServiceName) -> None:
+def serve(
+    name: ServiceName,
+    role: Annotated[
+        ProcessRole | None, typer.Option(help="`api` runs no job; `worker` has no user route.")
+    ] = None,
+) -> None:
     """Run one service, configured by TIDINGS_* variables."""
     from tidings.http.server import serve_until_signalled
 
-    uvloop.run(serve_until_signalled(load_service(name), os.environ))
+    environment = {**os.environ, **({"TIDINGS_ROLE": role} if role else {})}
+    uvloop.run(serve_until_signalled(load_service(name), environment))
+
+
+def relay(catalog_file: Annotated[str, typer.Argument(metavar="CATALOG.toml")]) -> None:
+    """Run the sidecar of an application that emits with the SQL function tidings_emit."""
+    if not is_catalog_file(catalog_file):
+        raise SetupError("A catalog file's name ends in .toml. For Python, use `tidings serve`.")
+    serve(catalog_file)
 
 
 def migrate(
@@ -34,7 +56,18 @@ def migrate(
     if isinstance(service, Site):
         print(f"{name} has no database.")
         return
-    history = service.migrations
     url = read_settings(DatabaseSettings, os.environ).database_url
-    revision = uvloop.run(migrations.migrate(url, history, down_to=down_to))
-    print(f"The database of {name} is at revision {revision or 'base'}.")
+    revision = uvloop.run(migrations.migrate(url, service.migrations, down_to=down_to))
+    if is_catalog_file(name) and not down_to:
+        uvloop.run(_register(url, service))
+    print(f"The database of {service.name} is at revision {revision or 'base'}.")
+
+
+async def _register(url: str, service: Service) -> None:
+    """So that the application can emit before its sidecar has ever run."""
+    database = Database(url, name=f"tidings-{service.name}", size=1, timeout=30)
+    await database.open()
+    try:
+        await catalogs.register(database, service.source(os.environ.get("TIDINGS_LOCALE") or "en"))
+    finally:
+        database.close()

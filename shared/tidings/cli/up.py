@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tidings.cli.options import DEFAULT_DATA_DIR, DataDir
+from tidings.errors import SetupError
 
 
 def up(
@@ -15,11 +16,20 @@ def up(
     demo: Annotated[
         bool, typer.Option("--demo", help="Recall an asset and show what its publisher receives.")
     ] = False,
+    own: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="MODULE", help="Also run your module or catalog file."),
+    ] = None,
 ) -> None:
     """Run PostgreSQL, NATS and every service on this machine, until Ctrl-C."""
     import asyncio
 
-    from tidings.runtime.registry import installed_services
+    from tidings.runtime.registry import installed_services, load_service
     from tidings.stack.run import run_stack
 
-    asyncio.run(run_stack(data_dir.expanduser().resolve(), port, installed_services(), demo=demo))
+    targets = {name: name for name in installed_services()}
+    for target in own or []:
+        name = load_service(target).name
+        if targets.setdefault(name, target) != target:
+            raise SetupError(f"Both {targets[name]} and {target} call their service {name}.")
+    asyncio.run(run_stack(data_dir.expanduser().resolve(), port, targets, demo=demo))

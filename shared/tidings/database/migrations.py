@@ -6,6 +6,7 @@ from pathlib import Path
 import asyncpg
 from alembic import command, op
 from alembic.config import Config
+from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import Connection
@@ -14,7 +15,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import NullPool
 
 from tidings.database.pool import CONNECT_SECONDS
-from tidings.database.schema import LIBRARY_TABLES, latest_revision
+from tidings.database.schema import LIBRARY_TABLES, latest_library_step, latest_revision
 from tidings.errors import SetupError
 
 _ONE_AT_A_TIME = "select pg_advisory_xact_lock(hashtext('tidings migrate'))"
@@ -39,11 +40,11 @@ def downgrade_library(*, to: int) -> None:
         run_sql(f"delete from tidings_schema where step = {step}; {_script(step, 'down')}")
 
 
-async def migrate(url: str, history: str, *, down_to: str | None = None) -> str | None:
+async def migrate(url: str, history: str | None, *, down_to: str | None = None) -> str | None:
     """Migrates in one transaction, and returns the revision that the database is then at.
 
-    `history` names the package that holds the revisions. Alembic's context is global, so a
-    process migrates one database at a time.
+    `history` names the package that holds the revisions; without one, the library's steps stand
+    for them. Alembic's context is global, so a process migrates one database at a time.
     """
     try:
         raw = await asyncpg.connect(url, timeout=CONNECT_SECONDS)
@@ -64,7 +65,16 @@ async def migrate(url: str, history: str, *, down_to: str | None = None) -> str 
         raise SetupError(f"Nothing was migrated: {getattr(error, 'orig', error)}") from error
 
 
-def _run(connection: Connection, history: str, down_to: str | None) -> str | None:
+def _run(connection: Connection, history: str | None, down_to: str | None) -> str | None:
+    if history is None:
+        if down_to and down_to != "base" and not down_to.isdecimal():
+            raise CommandError("go down to `base`, or to the number of a step")
+        with Operations.context(MigrationContext.configure(connection)):
+            if down_to:
+                downgrade_library(to=0 if down_to == "base" else int(down_to))
+            else:
+                upgrade_library(to=latest_library_step())
+            return f"{step:04}" if (step := _current_step()) else None
     config = Config(attributes={"connection": connection})
     for option, path in [
         ("script_location", Path(__file__).with_name("alembic")),

@@ -1,6 +1,8 @@
 """Which schema this code needs, and whether a database has it. Loads no Alembic."""
 
+import re
 from importlib.resources import files
+from typing import Any
 
 import asyncpg
 
@@ -16,25 +18,38 @@ def latest_library_step() -> int:
 
 def latest_revision(history: str) -> str:
     """Revisions are numbered `0001`, `0002`, ..., and each file starts with its number."""
-    return max(file.name[:4] for file in files(history).iterdir() if file.name[:4].isdigit())
+    names = [f.name for f in files(history).iterdir() if re.match(r"[^_].*\.py$", f.name)]
+    if not names or not all(re.match(r"\d{4}_", name) for name in names):
+        raise SetupError(
+            f"{history} must hold revisions 0001, 0002, ... in files such as 0001_accounts.py. If"
+            " you run an Alembic history yourself, leave `migrations` out of the Service."
+        )
+    return max(names)[:4]
 
 
-async def require_schema(database: Queries, service: str, history: str) -> None:
+async def require_schema(database: Queries, service: str, history: str | None) -> None:
     """A newer schema is fine: during a rolling deploy, migrations run before old replicas end."""
+    if history:
+        revision = await _value(database, "select version_num from alembic_version")
+        needed = latest_revision(history)
+        if revision is None or revision < needed:
+            raise SetupError(
+                f"The database of {service} is at revision {revision or 'none'}, and this version"
+                f" needs {needed}. Run: tidings migrate {service}"
+            )
+    step = await _value(database, "select max(step) from tidings_schema") or 0
+    if step < (last := latest_library_step()):
+        first = f"Add a revision to {history} that calls upgrade_library(to={last}). " * bool(
+            history
+        )
+        raise SetupError(
+            f"The Tidings tables of {service} are at step {step}, and this version needs {last}."
+            f" {first}Run: tidings migrate {service}"
+        )
+
+
+async def _value(database: Queries, query: str) -> Any:
     try:
-        revision = await database.fetchval("select version_num from alembic_version")
-        step = await database.fetchval("select max(step) from tidings_schema")
+        return await database.fetchval(query)
     except asyncpg.UndefinedTableError:
-        revision = step = None
-    needed = latest_revision(history)
-    if revision is None or revision < needed:
-        raise SetupError(
-            f"The database of {service} is at revision {revision or 'none'}, and this version needs"
-            f" {needed}. Run: tidings migrate {service}"
-        )
-    if step < latest_library_step():
-        raise SetupError(
-            f"The Tidings tables of {service} are at step {step}, and this version needs"
-            f" {latest_library_step()}. Add a revision to {history} that calls"
-            f" upgrade_library(to={latest_library_step()}), then run: tidings migrate {service}"
-        )
+        return None

@@ -47,6 +47,8 @@ class DeclaredEvent(msgspec.Struct, frozen=True, rename="camel", omit_defaults=T
     audience: Audience
     fields: dict[str, Field]
     """The allowlist: every field that the payload may have."""
+    subtype: str | None = None
+    """A notification's `type`."""
     description: str = ""
     mail_cap: Annotated[int, msgspec.Meta(ge=1, le=10_000)] | None = None
     """The most mails of this event that one owner gets in an hour."""

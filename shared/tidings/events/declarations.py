@@ -41,12 +41,16 @@ _EVERY_NOTIFICATION = {
 class Declaration:
     name: str
     declared: DeclaredEvent
-    subtype: str
+    own_fields: dict[str, Field]
+    """Those that Tidings does not fill in."""
     messages: Mapping[str, str]
     """By lower-case locale. The first serves every locale that has none of its own."""
 
-    def message(self, locale: str) -> str:
-        return self.messages.get(locale) or next(iter(self.messages.values()))
+    def fixed_values(self, locale: str) -> dict[str, str]:
+        if self.declared.subtype is None:
+            return {}
+        message = self.messages.get(locale) or next(iter(self.messages.values()))
+        return {"type": self.declared.subtype, "message": message}
 
 
 class _EventMeta(msgspec.StructMeta):
@@ -67,11 +71,24 @@ class _EventMeta(msgspec.StructMeta):
             cls, class_name, bases, namespace, kw_only=True, frozen=True, rename="camel"
         )
         # A class without a name is a base for others, and inherits no declaration.
-        event.__declaration__ = (
-            None
-            if name is None
-            else _declare(event, name, Audience(audience), subtype, message, mail_cap)
-        )
+        event.__declaration__ = None
+        if name is not None:
+            if not hasattr(event, "__event_type__"):
+                raise DeclarationError(f"{name} must subclass Notification, Done or Error")
+            fields = {
+                field.encode_name: _field(types.type_info(field.type), f"{name}: `{field.name}`")
+                for field in msgspec.structs.fields(event)
+            }
+            event.__declaration__ = declare(
+                name,
+                event.__event_type__,
+                Audience(audience),
+                fields,
+                description=inspect.cleandoc(event.__doc__ or ""),
+                subtype=subtype,
+                message=message,
+                mail_cap=mail_cap,
+            )
         return event  # type: ignore[no-any-return]
 
 
@@ -119,10 +136,13 @@ def declaration_of(event: type[object]) -> Declaration:
     return declaration
 
 
-def _declare(
-    event: type[Event],
+def declare(
     name: str,
+    event_type: EventType,
     audience: Audience,
+    own_fields: dict[str, Field],
+    *,
+    description: str,
     subtype: str | None,
     message: str | Mapping[str, str] | None,
     mail_cap: int | None,
@@ -132,30 +152,25 @@ def _declare(
             f"{name!r} is not an event name: use up to {LONGEST_NAME} characters, in two or more"
             " dotted words of a-z, 0-9, _ and -"
         )
-    event_type = getattr(event, "__event_type__", None)
-    if event_type is None:
-        raise DeclarationError(f"{name} must subclass Notification, Done or Error")
     if event_type is not EventType.NOTIFICATION and (subtype or message):
         raise DeclarationError(f"{name}: only a notification has a subtype and a fixed message")
 
     if mail_cap is not None and not 1 <= mail_cap <= 10_000:
         raise DeclarationError(f"{name}: `mail_cap` must be between 1 and 10000")
 
-    fields = dict(_EVERY_NOTIFICATION if event_type is EventType.NOTIFICATION else _EVERY_PAYLOAD)
-    for field in msgspec.structs.fields(event):
-        if field.encode_name in fields:
-            raise DeclarationError(f"{name}: Tidings fills in `{field.name}`; rename your field")
-        fields[field.encode_name] = _field(types.type_info(field.type), f"{name}: `{field.name}`")
+    notifies = event_type is EventType.NOTIFICATION
+    filled_in = _EVERY_NOTIFICATION if notifies else _EVERY_PAYLOAD
+    if taken := filled_in.keys() & own_fields:
+        raise DeclarationError(f"{name}: Tidings fills in `{min(taken)}`; rename your field")
 
     words = name.split(".")[1:]
     message = message or " ".join(words).replace("_", " ").capitalize()
     messages = {"en": message} if isinstance(message, str) else message
+    subtype = (subtype or "_".join(words)) if notifies else None
     return Declaration(
         name,
-        DeclaredEvent(
-            event_type, audience, fields, inspect.cleandoc(event.__doc__ or ""), mail_cap
-        ),
-        subtype or "_".join(words),
+        DeclaredEvent(event_type, audience, filled_in | own_fields, subtype, description, mail_cap),
+        own_fields,
         {locale.lower(): text for locale, text in messages.items()},
     )
 

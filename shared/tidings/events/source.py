@@ -12,7 +12,6 @@ from tidings.events.catalog import Catalog, catalog_hash
 from tidings.events.declarations import Declaration, Event, declaration_of
 from tidings.events.envelope import (
     Envelope,
-    EventType,
     Fact,
     Owner,
     Payload,
@@ -28,7 +27,7 @@ class Source:
     def __init__(
         self,
         name: str,
-        events: Iterable[type[Event]],
+        events: Iterable[type[Event] | Declaration],
         *,
         locale: str = "en",
         subscriptions: Mapping[str, list[str]] = {},
@@ -37,15 +36,16 @@ class Source:
         if not TOKEN.fullmatch(name):
             raise DeclarationError(f"{name!r} is not a service name: use a-z, 0-9, _ and -")
         self.name = name
-        self._locale = locale.lower().replace("_", "-")
-        self._declarations = {event: declaration_of(event) for event in events}
-        declared = {}
-        for declaration in self._declarations.values():
+        self.locale = locale.lower().replace("_", "-")
+        self.declarations: dict[str, Declaration] = {}
+        for event in events:
+            declaration = event if isinstance(event, Declaration) else declaration_of(event)
             if not declaration.name.startswith(f"{name}."):
                 raise DeclarationError(f"{declaration.name} must start with `{name}.`, its source")
-            if declaration.name in declared:
+            if declaration.name in self.declarations:
                 raise DeclarationError(f"{declaration.name} is declared twice")
-            declared[declaration.name] = declaration.declared
+            self.declarations[declaration.name] = declaration
+        declared = {key: declaration.declared for key, declaration in self.declarations.items()}
         self.catalog = Catalog(name, declared, dict(subscriptions), sorted(unsubscribe))
         self.catalog_hash = catalog_hash(self.catalog.encode())
 
@@ -60,8 +60,8 @@ class Source:
         visible_at: datetime | None = None,
     ) -> Envelope:
         """Raises `DeclarationError` for a mistake in the code, but judges no value."""
-        declaration = self._declarations.get(type(event))
-        if declaration is None:
+        declaration = declaration_of(type(event))
+        if self.declarations.get(declaration.name) is not declaration:
             raise DeclarationError(
                 f"{self.name} does not declare {type(event).__name__}: add it to its `events`"
             )
@@ -91,12 +91,9 @@ class Source:
     def _payload(
         self, event: Event, declaration: Declaration, ref: ResourceRef | None, now: datetime
     ) -> Payload:
-        payload: Payload = {}
-        if declaration.declared.event_type is EventType.NOTIFICATION:
-            payload["type"] = declaration.subtype
-            payload["message"] = declaration.message(self._locale)
-            if ref:
-                payload["resourceRef"] = ref
+        payload: Payload = {**declaration.fixed_values(self.locale)}
+        if ref and payload:
+            payload["resourceRef"] = ref
         for field, wire_name in zip(
             event.__struct_fields__, event.__struct_encode_fields__, strict=True
         ):

@@ -16,6 +16,7 @@ from tidings.http.problems import answer_when_cancelled, answer_with_problem
 from tidings.http.requests import CheckedRequest, RequestSettings
 from tidings.ops import routes as ops
 from tidings.runtime.runtime import Runtime
+from tidings.runtime.settings import ProcessRole
 
 
 def build_app(runtime: Runtime) -> ASGIApp:
@@ -27,7 +28,9 @@ def build_app(runtime: Runtime) -> ASGIApp:
     def provide_runtime() -> Runtime:
         return runtime
 
-    routes = [health.router, ops.router, *runtime.service.routes]
+    routes = [health.router, ops.router]
+    if runtime.settings.role is not ProcessRole.WORKER:
+        routes += runtime.service.routes
     app = Litestar(
         [*routes, openapi_route(runtime.service.name, routes)],
         state=State({"runtime": runtime}),

@@ -57,13 +57,13 @@ async def serve_until_signalled(service: Service | Site, environment: Mapping[st
 
 
 @asynccontextmanager
-async def serving(runtime: Runtime) -> AsyncIterator[str]:
+async def serving(runtime: Runtime, *, loops: bool = True) -> AsyncIterator[str]:
     """Runs the replica's loops and answers requests. Gives the URL that it listens on."""
     settings = runtime.configure(ServerSettings)
     app, grace = build_app(runtime), runtime.settings.shutdown_seconds
     with _listen(settings) as listener:
         async with (
-            runtime.running(),
+            runtime.running() if loops else runtime.opened(),
             _answering(app, listener, settings, grace, runtime.begin_shutdown) as url,
         ):
             yield url

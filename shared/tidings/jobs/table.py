@@ -185,7 +185,7 @@ async def enqueue_many(
     args = [msgspec.json.encode(job).decode() for job in jobs]
     slots = [slots_of(job) for job in jobs]
     traceparents = traceparents or [tracing.current()] * len(jobs)
-    rows = await connection.fetch(_ENQUEUE_MANY, kinds, args, slots, event_ids, traceparents)
+    rows = await connection.fetch(_ENQUEUE_MANY, kinds, args, slots, [*event_ids], [*traceparents])
     return sorted(row[0] for row in rows)
 
 

@@ -22,10 +22,9 @@ async def browse(runtime: Runtime) -> list[Schedule]:
 
 async def run_now(runtime: Runtime, caller: Caller, kind: str) -> Schedule:
     """If a run is under way, the next starts when that has ended."""
-    if kind not in runtime.jobs.periodic:
-        raise Problem.not_found("periodic job")
     async with runtime.transaction() as tx:
-        await tx.execute(_REQUEST, kind)
+        if kind not in runtime.jobs.periodic or await tx.execute(_REQUEST, kind) == "UPDATE 0":
+            raise Problem.not_found("periodic job")
         await audit.record(tx, caller, "periodic.run", kind)
     schedule = next(schedule for schedule in await browse(runtime) if schedule.kind == kind)
     runtime.jobs.scheduler.loop.wake()

@@ -12,15 +12,12 @@ from tidings.database.pool import Database
 from tidings.errors import Unavailable
 from tidings.events.source import Source
 from tidings.keys import new_id
+from tidings.outbox import catalogs
 from tidings.runtime.loops import Loop
 
 log = structlog.get_logger()
 
-_REGISTER = """
-insert into tidings_catalog (hash, body) values ($1, $2)
-on conflict (hash) do update set confirmed = false, announcements = 0, announce_at = now(),
-    unmatched = '{}'
-"""
+_IN_USE_SECONDS = 30
 
 # An earlier catalog goes out only while the store lacks it. The current one is repeated every
 # few minutes, which gives a store that was restored from a backup its subscriptions back.
@@ -49,14 +46,15 @@ class Announcer:
         self._publisher = Publisher(broker)
         self._source = source
         self.loop = Loop("announcer", self.run_once, interval=2)
+        self.keeper = Loop("catalog-keeper", self.note_in_use, interval=_IN_USE_SECONDS)
         broker.wake_on_connect(self.loop)
 
     async def register(self) -> None:
         """Keeps the current catalog, which must happen before any event names it."""
-        source = self._source
-        await self._database.execute(
-            _REGISTER, source.catalog_hash, source.catalog.encode().decode()
-        )
+        await catalogs.register(self._database, self._source)
+
+    async def note_in_use(self) -> None:
+        await catalogs.note_in_use(self._database, self._source)
 
     async def run_once(self) -> None:
         if not self._broker.connected:

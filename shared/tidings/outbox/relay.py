@@ -63,7 +63,7 @@ where (outbox.id, outbox.receiver) = (result.id, result.receiver)
     and outbox.attempt = result.attempt and outbox.state = 'running'
 """
 
-_POLL_SECONDS = 1
+_STEP_ASIDE_SECONDS = 1
 
 _SENT = Counter("tidings_outbox_published", "Messages that JetStream acked")
 _RESENT = Counter("tidings_outbox_resends", "Sends after a row's first")
@@ -75,12 +75,14 @@ _PUBLISHED: Result = ("published", None)
 
 
 class Relay:
-    def __init__(self, database: Database, broker: Broker, settings: RuntimeSettings) -> None:
+    def __init__(
+        self, database: Database, broker: Broker, settings: RuntimeSettings, poll: float
+    ) -> None:
         self._database = database
         self._broker = broker
         self._publisher = Publisher(broker)
         self._settings = settings
-        self.loop = Loop("relay", self.run_once, interval=_POLL_SECONDS, pause=0.002)
+        self.loop = Loop("relay", self.run_once, interval=poll, pause=0.002)
         broker.wake_on_connect(self.loop)
 
     async def run_once(self) -> bool:
@@ -114,7 +116,7 @@ class Relay:
         # When nothing got through, the loop backs off and the rows keep their place. When only
         # some did not, those step aside so that they cannot fill every batch.
         outage = bool(sent) and not {Sent.STORED, Sent.TOO_LARGE} & set(sent)
-        await self._write_back(results, delay=0 if outage else _POLL_SECONDS)
+        await self._write_back(results, delay=0 if outage else _STEP_ASIDE_SECONDS)
         if outage:
             raise Unavailable(f"JetStream: {sent[0]}")
 

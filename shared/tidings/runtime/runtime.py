@@ -13,7 +13,6 @@ from tidings.database.schema import require_schema
 from tidings.database.signals import Signals
 from tidings.database.unlocker import Unlocker
 from tidings.errors import SetupError, Unavailable
-from tidings.events.source import Source
 from tidings.inbox.inbox import Inbox, Store
 from tidings.jobs.jobs import Jobs
 from tidings.ops.monitor import Monitor
@@ -25,10 +24,15 @@ from tidings.outbox.writing import OUTBOX_SIGNAL
 from tidings.retention import RETENTION, RetentionSettings
 from tidings.runtime.loops import Loop, running
 from tidings.runtime.service import Service
-from tidings.runtime.settings import DatabaseSettings, RuntimeSettings, S, read_settings
+from tidings.runtime.settings import (
+    DatabaseSettings,
+    ProcessRole,
+    RuntimeSettings,
+    S,
+    read_settings,
+)
 from tidings.runtime.transaction import Transaction
 from tidings.subscribers.deliveries import Deliveries
-from tidings.subscribers.subscriber import subscriptions_of
 
 if TYPE_CHECKING:
     from tidings.ops.trail import Trail
@@ -74,20 +78,18 @@ class Runtime:
         jobs.queues.update(service.queues)
         if service.setup:
             service.setup(self)
-        self.loops += [jobs.waiters.loop, *jobs.working_loops()]
+        self.loops.append(jobs.waiters.loop)
+        if settings.role is not ProcessRole.API:
+            self.loops += jobs.working_loops()
 
-        self.source = Source(
-            service.name,
-            service.events,
-            locale=settings.locale,
-            subscriptions=subscriptions_of(jobs.kinds.values()),
-            unsubscribe=service.unsubscribe,
-        )
+        self.source = service.source(settings.locale, jobs.kinds.values())
         self.announcer = Announcer(queues, broker, self.source)
-        self.relay = Relay(queues, broker, settings)
+        # Without routes of its own, its events come from a process that cannot wake the relay.
+        poll = settings.relay_poll_seconds or (1 if service.routes else 0.1)
+        self.relay = Relay(queues, broker, settings, poll)
         self.confirmer = Confirmer(queues, broker, self.relay, self.announcer, settings)
         self.repairer = Repairer(queues, broker, self.relay, settings)
-        self.loops += [self.announcer.loop, self.confirmer.loop]
+        self.loops += [self.announcer.loop, self.announcer.keeper, self.confirmer.loop]
         if settings.relay_enabled:
             self.signals.listen(OUTBOX_SIGNAL, self.relay.loop.wake)
             self.loops += [self.relay.loop, self.repairer.loop]
@@ -153,6 +155,7 @@ class Runtime:
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """Connects to the database, and runs no loop. NATS need not be up."""
+        service = self.service
         async with AsyncExitStack() as stack:
             for database in self._databases:
                 await database.open()
@@ -161,11 +164,14 @@ class Runtime:
             for close in [self.broker.close, *self._on_closing]:
                 stack.push_async_callback(close)
             try:
-                await require_schema(self.database, self.service.name, self.service.migrations)
+                await require_schema(
+                    self.database, service.loaded_as or service.name, service.migrations
+                )
             except (Unavailable, ValueError) as error:
                 raise SetupError(f"Cannot connect to TIDINGS_DATABASE_URL: {error}") from error
             await self.announcer.register()
-            await self.jobs.scheduler.register()
+            if self.jobs.workers:
+                await self.jobs.scheduler.register()
             yield
 
     @asynccontextmanager

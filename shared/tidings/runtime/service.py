@@ -1,12 +1,14 @@
 """The definition of a service."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tidings.events.declarations import Event
+from tidings.events.declarations import Declaration, Event
+from tidings.events.source import Source
 from tidings.jobs.kinds import Job
 from tidings.jobs.periodic import Periodic
+from tidings.subscribers.subscriber import subscriptions_of
 
 if TYPE_CHECKING:
     from tidings.runtime.runtime import Runtime
@@ -16,9 +18,9 @@ if TYPE_CHECKING:
 class Service:
     name: str
     _: KW_ONLY
-    migrations: str
-    """The package that holds the service's Alembic revisions."""
-    events: Sequence[type[Event]] = ()
+    migrations: str | None = None
+    """The package of its Alembic revisions. Without one, only the library's tables are migrated."""
+    events: Sequence[type[Event] | Declaration] = ()
     """All that it may emit."""
     jobs: Sequence[type[Job]] = ()
     """The kinds of job that it runs, subscribers included."""
@@ -31,3 +33,14 @@ class Service:
     """Litestar handlers or routers. They can ask for `runtime` and `caller`."""
     setup: "Callable[[Runtime], None] | None" = None
     """Called before anything connects, to read settings and add parts, jobs and loops."""
+    loaded_as: str = ""
+    """What the command line calls it, if not by its name."""
+
+    def source(self, locale: str, kinds: Iterable[type[Job]] = ()) -> Source:
+        return Source(
+            self.name,
+            self.events,
+            locale=locale,
+            subscriptions=subscriptions_of(kinds),
+            unsubscribe=self.unsubscribe,
+        )

@@ -1,6 +1,7 @@
 """Settings, read from `TIDINGS_*` variables and checked before anything starts."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import Annotated, Any, TypeVar, get_origin
 from urllib.parse import urlsplit
 
@@ -38,9 +39,17 @@ class DatabaseSettings(Settings, frozen=True):
         require_url("TIDINGS_DATABASE_URL", self.database_url, "postgresql", "postgres")
 
 
+class ProcessRole(StrEnum):
+    ALL = "all"
+    API = "api"
+    WORKER = "worker"
+
+
 class RuntimeSettings(Settings, frozen=True):
     nats_url: tuple[str, ...]
+    role: ProcessRole = ProcessRole.ALL
     relay_enabled: bool = False
+    relay_poll_seconds: Seconds | None = None
     relay_lease_seconds: Annotated[float, Meta(ge=1, le=3600)] = 15
     repair_seconds: Seconds = 5
     batch_size: Annotated[int, Meta(ge=1, le=5000)] = 500

@@ -9,30 +9,20 @@ from uuid import UUID
 from tidings.database.pool import Queries, Row
 from tidings.errors import DeclarationError
 from tidings.events.declarations import Event
-from tidings.events.envelope import Fact, Owner, Resource
+from tidings.events.envelope import Envelope, Fact, Owner, Resource
 from tidings.events.source import Source
 from tidings.jobs import table
 from tidings.jobs.kinds import Job
 from tidings.outbox.writing import OUTBOX_SIGNAL, write_event
 
 
-class Transaction:
+class Writer:
+    """Adds events and jobs to a connection's open transaction."""
+
     def __init__(self, connection: Queries, source: Source) -> None:
         self.connection = connection
         self.signals: dict[str, set[str]] = defaultdict(set)
         self._source = source
-
-    async def execute(self, query: str, /, *args: Any) -> str:
-        return await self.connection.execute(query, *args)
-
-    async def fetch(self, query: str, /, *args: Any) -> list[Row]:
-        return await self.connection.fetch(query, *args)
-
-    async def fetchrow(self, query: str, /, *args: Any) -> Row | None:
-        return await self.connection.fetchrow(query, *args)
-
-    async def fetchval(self, query: str, /, *args: Any) -> Any:
-        return await self.connection.fetchval(query, *args)
 
     async def emit(
         self,
@@ -53,8 +43,7 @@ class Transaction:
         envelope = self._source.envelope(
             event, owner=owner, about=about, fact=fact, revision=revision, visible_at=visible_at
         )
-        await write_event(self.connection, self._source, envelope)
-        self.signal(OUTBOX_SIGNAL)
+        await self._write(envelope)
         return envelope.id
 
     async def enqueue(
@@ -85,3 +74,21 @@ class Transaction:
     def signal(self, topic: str, *keys: str) -> None:
         """Once this has committed: with keys, tells every replica; without, wakes any one."""
         self.signals[topic].update(keys)
+
+    async def _write(self, envelope: Envelope) -> None:
+        await write_event(self.connection, self._source, envelope)
+        self.signal(OUTBOX_SIGNAL)
+
+
+class Transaction(Writer):
+    async def execute(self, query: str, /, *args: Any) -> str:
+        return await self.connection.execute(query, *args)
+
+    async def fetch(self, query: str, /, *args: Any) -> list[Row]:
+        return await self.connection.fetch(query, *args)
+
+    async def fetchrow(self, query: str, /, *args: Any) -> Row | None:
+        return await self.connection.fetchrow(query, *args)
+
+    async def fetchval(self, query: str, /, *args: Any) -> Any:
+        return await self.connection.fetchval(query, *args)

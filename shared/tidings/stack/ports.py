@@ -27,8 +27,8 @@ def assign_ports(first: int, services: Iterable[str]) -> Ports:
     room = _NATS_OFFSET - len(_BUILT_IN)
     if len(others) > room:
         raise SetupError(
-            f"The local stack has ports for {room} services of your own, but {len(others)} are "
-            f"installed: {', '.join(others)}. Uninstall some, or run them with `tidings serve`."
+            f"The local stack has ports for {room} services of your own, and was given "
+            f"{len(others)}: {', '.join(others)}. Leave some out, or run them with `tidings serve`."
         )
     slots = enumerate([*_BUILT_IN, *others], start=first)
     return Ports(

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,13 +17,14 @@ from tidings.stack.stack import Stack
 
 
 async def run_stack(
-    data_dir: Path, first_port: int, services: Iterable[str], *, demo: bool
+    data_dir: Path, first_port: int, targets: Mapping[str, str], *, demo: bool
 ) -> None:
-    ports = assign_ports(first_port, services)
+    """`targets` has what to give `tidings serve`, by service."""
+    ports = assign_ports(first_port, targets)
     interrupted = _catch_signals()
     with lock_directory(data_dir):
         defaults = sample_settings(data_dir) if demo else {}
-        stack = Stack(data_dir, ports, ensure_secrets(data_dir), defaults)
+        stack = Stack(data_dir, ports, ensure_secrets(data_dir), defaults, targets)
         try:
             async with asyncio.TaskGroup() as group:
                 running = group.create_task(_run(stack, demo=demo))

@@ -25,8 +25,9 @@ def service_environment(inherited: Mapping[str, str], wiring: Mapping[str, str])
 
 
 class LocalService:
-    def __init__(self, name: str, port: int, env: Mapping[str, str], log: Log) -> None:
+    def __init__(self, name: str, target: str, port: int, env: Mapping[str, str], log: Log) -> None:
         self.name = name
+        self._target = target
         self.port = port
         self.url = f"http://{HOST}:{port}"
         self._env = env
@@ -64,8 +65,8 @@ class LocalService:
         return self._child
 
     def _spawn(self, verb: str) -> Child:
-        command = [sys.executable, "-m", "tidings", verb, self.name]
-        return Child(f"`tidings {verb} {self.name}`", command, log=self.log, env=self._env)
+        command = [sys.executable, "-m", "tidings", verb, self._target]
+        return Child(f"`tidings {verb} {self._target}`", command, log=self.log, env=self._env)
 
     async def _answers(self) -> bool:
         return await self._readiness() is not None

@@ -33,7 +33,12 @@ _LOG_CHECK_SECONDS = 2
 
 class Stack:
     def __init__(
-        self, data_dir: Path, ports: Ports, secrets: Secrets, defaults: Mapping[str, str] = {}
+        self,
+        data_dir: Path,
+        ports: Ports,
+        secrets: Secrets,
+        defaults: Mapping[str, str] = {},
+        targets: Mapping[str, str] = {},
     ) -> None:
         """`defaults` are settings for every service, which the user's own variables override."""
         if taken := {ADMIN, MONITOR, SUPERUSER, "nats"}.intersection(ports.services):
@@ -55,7 +60,10 @@ class Stack:
             {user: secrets.derive(f"nats:{user}") for user in users},
             log=self._log("nats"),
         )
-        self.services = {name: self._service(name, port) for name, port in ports.services.items()}
+        self.services = {
+            name: self._service(name, targets.get(name, name), port)
+            for name, port in ports.services.items()
+        }
 
     async def start(self) -> StackState:
         """Start everything and write stack.json. Call `stop` afterwards, whatever the outcome."""
@@ -124,7 +132,7 @@ class Stack:
                     log.rotate_if_full()
             await asyncio.sleep(_LOG_CHECK_SECONDS)
 
-    def _service(self, name: str, port: int) -> LocalService:
+    def _service(self, name: str, target: str, port: int) -> LocalService:
         wiring = {
             "TIDINGS_HOST": HOST,
             "TIDINGS_PORT": str(port),
@@ -140,7 +148,7 @@ class Stack:
             wiring["TIDINGS_TICKET_SECRET"] = self.secrets.derive("tickets")
             wiring["TIDINGS_ENCRYPTION_KEY"] = self.secrets.derive("encryption")
         return LocalService(
-            name, port, service_environment(self._inherited, wiring), self._log(name)
+            name, target, port, service_environment(self._inherited, wiring), self._log(name)
         )
 
     def _state(self) -> StackState:

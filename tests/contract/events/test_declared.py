@@ -47,6 +47,11 @@ async def test_every_operation_is_as_documented_and_one_event_is_declared(system
     for path in (f"{FEED}/{event_id}", hook, MAIL):
         await alice.delete(path)
 
+    billing = contract.client("billing", roles=["service"])
+    await billing.post("/api/v1/catalogs", content='source = "billing"')
+    for body in ({}, [{}]):
+        await billing.post("/api/v1/events", json=body)
+
     contract.assert_walked()
     assert contract.operations["GET", STREAM]["security"] == [{"token": []}, {"ticket": []}]
     fields = {"type", "message", "resourceRef", "timestamp", "reason"}

@@ -46,7 +46,7 @@ async def test_every_operation_and_every_event_is_as_declared(market, contract, 
 
 async def test_every_api_operation_documents_and_demands_a_users_token(contract):
     nobody, service = contract.client_with(), contract.client("shop", roles=["service", "admin"])
-    api = [key for key in contract.operations if key[1].startswith("/api/")]
+    api = [key for key in contract.operations if key[1].startswith("/api/v1/market")]
     assert len(api) == 9
     for method, path in api:
         assert contract.operations[method, path]["security"] == [{"token": []}]

@@ -6,13 +6,12 @@ from msgspec import Struct
 
 from tidings import Runtime
 from tidings.database.pool import Queries, Row
-from tidings.events.catalog import decode_catalog
+from tidings.events.catalog import Catalog, decode_catalog
 from tidings.http import NEWEST, Caller, Page, Problem, page_of, view_of
 from tidings.ops import audit
-from tidings.ops.catalogs import catalog_view
 from tidings.ops.parameters import like
 from tidings.ops.reasons import explain
-from tidings.ops.views import CatalogView, Changed, EventPage, Matching, RefusalRow, StoredEvent
+from tidings.ops.views import Changed, EventPage, Matching, RefusalRow, StoredEvent
 from tidings_services.events.ingest.judging import stream_key
 
 
@@ -98,9 +97,8 @@ async def dismiss_refusals(
         return await audit.record_batch(tx, caller, "refusal.dismiss", chosen, [r[0] for r in rows])
 
 
-async def newest_catalogs(database: Queries) -> list[CatalogView]:
-    rows = await database.fetch(_CATALOGS)
-    return [catalog_view(decode_catalog(body), its_hash) for its_hash, body in rows]
+async def newest_catalogs(database: Queries) -> dict[str, Catalog]:
+    return {its_hash: decode_catalog(body) for its_hash, body in await database.fetch(_CATALOGS)}
 
 
 def _values(chosen: RefusalFilter) -> tuple[Any, ...]:

@@ -1,11 +1,13 @@
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
 from litestar import Router, get, post
 from litestar.di import NamedDependency, Provide
 from litestar.params import FromQuery, SkipValidation
 
+from tidings.events.asyncapi import asyncapi_document
 from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Id, Limit, Page
+from tidings.ops.catalogs import catalog_view
 from tidings.ops.parameters import After, Name, Since, Through, Word, zoned
 from tidings.ops.routes import operator_routes
 from tidings.ops.views import CatalogView, Changed, EventPage, Items, Matching, RefusalRow
@@ -38,7 +40,13 @@ async def list_events(
 
 @get("/catalogs", summary="List each source's newest catalog")
 async def list_catalogs(runtime: CurrentRuntime) -> Items[CatalogView]:
-    return Items(await actions.newest_catalogs(runtime.database))
+    catalogs = await actions.newest_catalogs(runtime.database)
+    return Items([catalog_view(catalog, its_hash) for its_hash, catalog in catalogs.items()])
+
+
+@get("/asyncapi", summary="An AsyncAPI 3 document of those catalogs")
+async def get_asyncapi(runtime: CurrentRuntime) -> dict[str, Any]:
+    return asyncapi_document((await actions.newest_catalogs(runtime.database)).values())
 
 
 @get("/", summary="List rejected and blocked events")
@@ -81,4 +89,4 @@ _refusals = Router(
     route_handlers=[list_refusals, count_refusals, dismiss_refusals, get_refusal, dismiss_refusal],
     dependencies={"chosen": Provide(_filter, sync_to_thread=False)},
 )
-router = operator_routes(list_events, list_catalogs, _refusals)
+router = operator_routes(list_events, list_catalogs, get_asyncapi, _refusals)

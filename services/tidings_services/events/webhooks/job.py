@@ -7,7 +7,7 @@ import msgspec
 from cryptography.fernet import InvalidToken
 from prometheus_client import Counter
 
-from tidings import Attempt, Backoff, Ending, Job, Retry, Snooze, Transaction
+from tidings import Attempt, Backoff, Ending, Job, Retry, Snooze, Transaction, tracing
 from tidings.database.pool import Queries, Row
 from tidings.jobs.slots import postpone
 from tidings_services.events.channels.patterns import wants
@@ -104,6 +104,8 @@ class DeliverWebhook(
             headers = attempt.runtime.get(Keyring).headers(sealed, str(self.event_id), body)
         except InvalidToken:
             raise Retry("No key in TIDINGS_ENCRYPTION_KEY opens the endpoint's secret.") from None
+        if traceparent := tracing.current():
+            headers["traceparent"] = traceparent
         return await attempt.runtime.get(Sender).post(row["url"], headers, body)
 
     async def _settle(self, attempt: Attempt, row: Row, reply: Reply) -> None:

@@ -5,7 +5,7 @@ down_revision = None
 
 
 def upgrade():
-    upgrade_library(to=2)
+    upgrade_library(to=3)
     run_sql("create table effect (id serial primary key, note text);")
 
 

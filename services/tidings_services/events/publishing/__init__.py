@@ -1,0 +1,1 @@
+"""The way in over HTTP, for a source that has no outbox."""

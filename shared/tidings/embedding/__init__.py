@@ -1,0 +1,1 @@
+"""Emitting and enqueueing inside a transaction that the application already has."""
