@@ -7,21 +7,23 @@ a client for good. So it is off, and each lost connection is replaced by a new c
 import asyncio
 import itertools
 import random
+import ssl
 from collections.abc import Awaitable, Callable, Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import nats.errors
 import structlog
 from nats.aio.client import Client
 
 from tidings.broker import subjects
-from tidings.errors import Unavailable
+from tidings.errors import SetupError, Unavailable
 from tidings.runtime.loops import Loop
 
 log = structlog.get_logger()
 
 _CONNECT_SECONDS = 3
 _PING_SECONDS = 3  # A silent link is given up at the third ping.
+_TLS_FILES = {"ca", "cert", "key"}
 
 
 class _TolerantClient(Client):
@@ -48,7 +50,10 @@ class _TolerantClient(Client):
 class Broker:
     def __init__(self, service: str, urls: Sequence[str]) -> None:
         self.service = service
-        self._urls = itertools.cycle(random.sample(urls, len(urls)))
+        servers = [urlsplit(url) for url in random.sample(urls, len(urls))]
+        for server in servers:
+            _check_tls(server)
+        self._urls = itertools.cycle(servers)
         self._client: Client | None = None
         self._on_connect: list[Callable[[Client], Awaitable[None]]] = []
         self._to_wake: list[Loop] = []
@@ -76,7 +81,7 @@ class Broker:
         if self.connected:
             return
         await self.close()
-        url = urlsplit(next(self._urls))
+        url = next(self._urls)
         address = url.netloc.rpartition("@")[2]
         client = _TolerantClient()
         try:
@@ -85,6 +90,7 @@ class Broker:
                     f"{url.scheme}://{address}",
                     user=unquote(url.username or "") or None,
                     password=unquote(url.password or "") or None,
+                    tls=_tls_context(url),  # Read each time, so renewed files need no restart.
                     name=f"tidings-{self.service}",
                     inbox_prefix=subjects.reply_prefix(self.service),
                     # With a limit, `publish` waits for a flush and swallows our timeout. Batches
@@ -122,3 +128,32 @@ class Broker:
 
     async def _closed(self) -> None:
         self.loop.wake()
+
+
+def _check_tls(url: SplitResult) -> None:
+    given = {name for name, _ in parse_qsl(url.query, keep_blank_values=True)}
+    if given and (url.scheme != "tls" or given - _TLS_FILES):
+        raise SetupError(
+            "TIDINGS_NATS_URL: only tls:// takes parameters, and only ca, cert and key"
+        )
+    if "key" in given and "cert" not in given:
+        raise SetupError("TIDINGS_NATS_URL: a key needs its cert")
+    try:
+        _tls_context(url)
+    except OSError as error:
+        raise SetupError(f"TIDINGS_NATS_URL: {error}") from error
+
+
+def _tls_context(url: SplitResult) -> ssl.SSLContext | None:
+    if url.scheme != "tls":
+        return None
+    files = dict(parse_qsl(url.query))
+    reading = "ca"
+    try:
+        context = ssl.create_default_context(cafile=files.get("ca"))
+        if "cert" in files:
+            reading = "cert and key"
+            context.load_cert_chain(files["cert"], files.get("key"), password="")
+    except OSError as error:
+        raise OSError(f"cannot read its {reading} as PEM: {error}") from error
+    return context

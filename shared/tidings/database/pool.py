@@ -1,8 +1,9 @@
 """A connection pool on which nothing waits for ever."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Protocol
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
 
@@ -37,6 +38,8 @@ INDEX_PLANS_ONLY = {
 """For queue statements. A queue can grow a thousandfold between two ANALYZE runs, and a plan
 that was cached while it was empty would then read the whole table for every batch."""
 
+_SET = "select set_config(name, value, $3) from unnest($1::text[], $2::text[]) as s (name, value)"
+
 
 class Queries(Protocol):
     """What a pool, a connection and a transaction have in common."""
@@ -59,23 +62,28 @@ class Database:
         timeout: float,
         settings: Mapping[str, str] | None = None,
     ) -> None:
+        url, direct = split_url(url)
+        self._shares_sessions = direct is not None
+        settings = {
+            "idle_in_transaction_session_timeout": f"{IDLE_TRANSACTION_SECONDS}s",
+            # Or a session that waits for a lock would outlive our hanging up.
+            "client_connection_check_interval": "1s",
+            **(settings or {}),
+        }
+        self._settings = [*settings], [*settings.values()]
         self._pool = asyncpg.create_pool(
             url,
             min_size=0,
             max_size=size,
             timeout=CONNECT_SECONDS,
             command_timeout=timeout,
+            statement_cache_size=0 if self._shares_sessions else 100,
             # A plan made while a table was small must not outlive that by much.
             max_cached_statement_lifetime=5,
+            init=None if self._shares_sessions else self._apply_settings,
             reset=_keep_session,
-            server_settings={
-                "application_name": name,
-                "TimeZone": "UTC",
-                "idle_in_transaction_session_timeout": f"{IDLE_TRANSACTION_SECONDS}s",
-                # Or a session that waits for a lock would outlive our hanging up.
-                "client_connection_check_interval": "1s",
-                **(settings or {}),
-            },
+            # PgBouncer refuses any other setting at start-up.
+            server_settings={"application_name": name, "TimeZone": "UTC"},
         )
 
     async def open(self) -> None:
@@ -84,8 +92,12 @@ class Database:
     def close(self) -> None:
         self._pool.terminate()
 
+    def connection(self) -> AbstractAsyncContextManager[Queries]:
+        """Behind a transaction pooler, only a transaction can have our settings."""
+        return self.transaction() if self._shares_sessions else self._acquired()
+
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Queries]:
+    async def _acquired(self) -> AsyncIterator[Queries]:
         try:
             connection = await self._pool.acquire(timeout=ACQUIRE_SECONDS)
         except (OSError, asyncpg.PostgresError) as error:
@@ -102,10 +114,12 @@ class Database:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Queries]:
         connection: Any
-        async with self.connection() as connection:
+        async with self._acquired() as connection:
             transaction = connection.transaction()
             await transaction.start()
             try:
+                if self._shares_sessions:
+                    await self._apply_settings(connection)
                 yield connection
             except BaseException as error:
                 if _is_lost(connection):
@@ -134,6 +148,23 @@ class Database:
     async def fetchval(self, query: str, /, *args: Any) -> Any:
         async with self.connection() as connection:
             return await connection.fetchval(query, *args)
+
+    async def _apply_settings(self, connection: Any) -> None:
+        await connection.execute(_SET, *self._settings, self._shares_sessions)
+
+
+def split_url(url: str) -> tuple[str, str | None]:
+    """The URL as asyncpg takes it and, if it is a transaction pooler's, the one that goes past it.
+
+    `?direct=HOST:PORT` marks such a URL, and names PostgreSQL's own address.
+    """
+    parts = urlsplit(url)
+    query = dict(parse_qsl(parts.query))
+    if not (address := query.pop("direct", None)):
+        return url, None
+    parts = parts._replace(query=urlencode(query))
+    login, at, _ = parts.netloc.rpartition("@")
+    return parts.geturl(), parts._replace(netloc=f"{login}{at}{address}").geturl()
 
 
 def _is_lost(connection: Any) -> bool:

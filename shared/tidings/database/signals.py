@@ -13,7 +13,7 @@ from typing import Any
 
 import asyncpg
 
-from tidings.database.pool import CONNECT_SECONDS
+from tidings.database.pool import CONNECT_SECONDS, split_url
 from tidings.errors import Unavailable
 from tidings.runtime.loops import Loop
 
@@ -27,7 +27,7 @@ _NOTIFY = "select pg_notify($1, payload) from unnest($2::text[]) as payload"
 
 class Signals:
     def __init__(self, url: str, name: str) -> None:
-        self._url = url
+        self._url = split_url(url)[1] or url  # LISTEN needs a session of its own.
         self._name = name
         self._origin = secrets.token_hex(4)
         self._connection: asyncpg.Connection[Any] | None = None
