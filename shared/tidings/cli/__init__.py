@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import typer
 
+from tidings.cli.secrets import secrets
 from tidings.cli.serve import migrate, relay, serve
 from tidings.cli.token import sign_in, token
 from tidings.cli.up import up
@@ -17,6 +18,7 @@ _RUNNING: dict[str, Callable[..., None]] = {
     "serve": serve,
     "relay": relay,
     "migrate": migrate,
+    "secrets": secrets,
 }
 
 

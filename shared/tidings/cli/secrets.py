@@ -1,0 +1,121 @@
+"""`tidings secrets`: the passwords, keys and server configuration that the compose files read."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidings.broker.subjects import MONITOR, STORE
+from tidings.errors import SetupError
+from tidings.runtime.registry import installed_services
+from tidings.stack.files import write_private
+from tidings.stack.nats import ADMIN, Node, render_config
+from tidings.stack.ports import CONSOLE
+from tidings.stack.secrets import Secrets, ensure_secrets
+
+_NAME = re.compile(r"(?!pg_)[a-z][a-z0-9_-]{0,62}")
+_TAKEN = {ADMIN, MONITOR, "nats", "nginx", "databases", "postgres", "template0", "template1"}
+_TAKEN |= {"public", "none"}  # No role can have these names.
+_NODES = ("nats", "nats-2", "nats-3")
+_NATS_PORT = 4222
+_ROUTE_PORT = 6222
+
+# For psql. The names have been checked, and the passwords are hexadecimal.
+_DATABASE = """\
+select 'create role "{name}"'
+where not exists (select from pg_roles where rolname = '{name}') \\gexec
+alter role "{name}" login password '{password}';
+select 'create database "{name}" owner "{name}"'
+where not exists (select from pg_database where datname = '{name}') \\gexec
+revoke all on database "{name}" from public;
+"""
+
+
+def secrets(
+    data_dir: Annotated[Path, typer.Option(help="Where to keep them.")] = Path("deploy/secrets"),
+    service: Annotated[
+        list[str] | None,
+        typer.Option(help="Add a service of your own, which is remembered. May be repeated."),
+    ] = None,
+) -> None:
+    """Generate the secrets for the compose files. Running it again keeps them."""
+    data_dir = data_dir.expanduser()
+    remembered = [path.stem for path in data_dir.glob("settings/*.env")]
+    names = sorted({*installed_services(), CONSOLE, *remembered, *(service or ())})
+    for name in names:
+        _check(name)
+    try:
+        _write(data_dir, names)
+    except OSError as error:
+        raise SetupError(f"Cannot write to {data_dir}: {error}") from error
+    print(f"{data_dir} has the secrets of {', '.join(names)}. Back it up, and keep it private.")
+
+
+def _check(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise SetupError(
+            f"{name!r} cannot name a service: use up to 63 of a-z, 0-9, _ and -, and start with"
+            " a letter but not with pg_."
+        )
+    if name in _TAKEN:
+        raise SetupError(f"The deployment needs the name {name}: rename that service.")
+
+
+def _write(data_dir: Path, names: list[str]) -> None:
+    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in ("settings", "services", "servers"):
+        (data_dir / folder).mkdir(mode=0o700, exist_ok=True)
+    yours = {
+        ".gitignore": "*\n",
+        "settings.env": "# Your TIDINGS_* settings for every service.\n",
+        **{f"settings/{name}.env": f"# Your settings for {name} alone.\n" for name in names},
+    }
+    for file, text in yours.items():
+        if not (data_dir / file).exists():
+            write_private(data_dir / file, text)
+    for file, text in _generated(ensure_secrets(data_dir), names):
+        write_private(data_dir / file, text)
+
+
+def _generated(keys: Secrets, names: list[str]) -> Iterator[tuple[str, str]]:
+    services = [name for name in names if name != CONSOLE]
+    roles = {name: keys.derive(f"postgres:{name}") for name in services}
+    users = {name: keys.derive(f"nats:{name}") for name in [MONITOR, *services]}
+
+    def nats_url(user: str, hosts: Iterable[str]) -> str:
+        return ",".join(f"nats://{user}:{users[user]}@{host}:{_NATS_PORT}" for host in hosts)
+
+    public_key = keys.signing_key.public_pem.strip().replace("\n", "\\n")
+    yield f"services/{CONSOLE}.env", _env(TIDINGS_JWT_PUBLIC_KEY=public_key)
+    for name in services:
+        own = {
+            "TIDINGS_JWT_PUBLIC_KEY": public_key,
+            "TIDINGS_DATABASE_URL": f"postgresql://{name}:{roles[name]}@postgres:5432/{name}",
+            "TIDINGS_NATS_URL": nats_url(name, _NODES[:1]),
+        }
+        if name == STORE:
+            own["TIDINGS_ENCRYPTION_KEY"] = keys.derive("encryption")
+        yield f"services/{name}.env", _env(**own)
+        yield f"services/{name}.cluster.env", _env(TIDINGS_NATS_URL=nats_url(name, _NODES))
+    yield "tickets.env", _env(TIDINGS_TICKET_SECRET=keys.derive("tickets"))
+    yield "monitor.env", _env(NATS_URL=nats_url(MONITOR, _NODES[:1]))
+
+    superuser = keys.derive("postgres:postgres")
+    yield "servers/postgres.env", _env(POSTGRES_PASSWORD=superuser, PGPASSWORD=superuser)
+    script = [_DATABASE.format(name=name, password=password) for name, password in roles.items()]
+    yield "servers/databases.sql", "\n".join(script)
+    yield "servers/nats.conf", render_config(users, "0.0.0.0", _NATS_PORT, "/data")
+    for number, host in enumerate(_NODES, start=1):
+        peers = [f"{other}:{_ROUTE_PORT}" for other in _NODES if other != host]
+        node = Node(f"nats-{number}", _ROUTE_PORT, peers, keys.derive("routes"))
+        yield (
+            f"servers/{node.name}.conf",
+            render_config(users, "0.0.0.0", _NATS_PORT, "/data", node),
+        )
+
+
+def _env(**variables: str) -> str:
+    lines = [f"{name}={value}\n" for name, value in variables.items()]
+    return "".join(["# Written by `tidings secrets`, which replaces any change.\n", *lines])
