@@ -169,6 +169,13 @@ def test_the_demos_curl_lines_work_when_pasted(demo):
     assert [hit["title"] for hit in hits] == ["Recalls"]
 
 
+def test_the_printed_link_opens_the_console_on_every_service(demo):
+    [link] = [word for word in demo.output.split() if "/sign-in?code=" in word]
+    page = httpx.get(link, follow_redirects=True, timeout=60, trust_env=False).text
+    assert "is down" not in page
+    assert all(f'id="service-{name}"' in page for name in demo.state.services.keys() - {"console"})
+
+
 def test_secrets_are_private_and_no_parent_is_opened_up(demo):
     def mode(name):
         return stat.S_IMODE((demo.data_dir / name).stat().st_mode)

@@ -32,9 +32,10 @@ async def _rows(
 
 
 async def _listing(visit: Visit, table: Table) -> Answer:
+    api = asked(visit, table)
     (pages, failures), (overviews, _) = await asyncio.gather(
         _rows(visit, table, **filter_of(visit, *FILTERS[table], "before")),
-        asked(visit, table).ask_all(f"{OPS}/overview", Overview),
+        api.ask_all(f"{OPS}/overview", Overview),
     )
     counts = _counts(table, [*overviews.values()])
     return visit.page(f"{table}.html", pages=pages, failures=failures, counts=counts)

@@ -3,22 +3,23 @@ import { morph } from "./morph.js";
 
 export const SCRIPTED = { "X-Console-Script": "1" };
 const SETTLING_MS = 700;
+const HINT = "Pause or resume live updates";
 
 const page = document.getElementById("page");
 const light = document.getElementById("live");
 let paused = false;
 let timer;
 let asking = false;
-let again = null;
+let again = null; // A refresh that was asked for during another.
 let stream = null;
 let pointer = null;
-let shiftedAt = -Infinity;
+let slid = null; // The button that an update put under the pointer, and when.
 
 /** `forced` follows the visitor's own action, whose result they want to see. */
 export async function refresh(forced = false) {
   if (!light) return;
   if (asking) {
-    again = forced || Boolean(again);
+    again = { forced: forced || again?.forced };
     return;
   }
   clearTimeout(timer);
@@ -26,11 +27,9 @@ export async function refresh(forced = false) {
   if (forced || !(paused || document.hidden)) show(await update(forced));
   asking = false;
   listen();
-  const soon = again !== null || light.dataset.state !== "live";
-  const wanted = again;
+  const usual = light.dataset.state === "live" ? Number(page.dataset.every) || 15 : 2;
+  timer = setTimeout(refresh, (again ? 0.25 : usual) * 1000, again?.forced);
   again = null;
-  const wait = wanted !== null ? 0.25 : Math.min(Number(page.dataset.every) || 15, soon ? 2 : 60);
-  timer = setTimeout(refresh, wait * 1000, Boolean(wanted));
 }
 
 async function update(forced) {
@@ -53,7 +52,8 @@ async function update(forced) {
   morph(page, main);
   document.title = fresh.title;
   if (!focused.isConnected) page.focus({ preventScroll: true });
-  if (before && underPointer() !== before) shiftedAt = performance.now();
+  const button = underPointer();
+  if (before && button && button !== before) slid = { button, at: performance.now() };
   return "live";
 }
 
@@ -73,13 +73,14 @@ function underPointer() {
 function show(state) {
   const labels = {
     live: "Live",
-    held: "Held while you are in the list",
+    held: "Held",
     paused: "Paused",
-    offline: "Reconnecting…",
-    ended: "Signed out: sign in",
+    offline: "Offline",
+    ended: "Sign in",
   };
   light.dataset.state = paused ? "paused" : state;
   light.textContent = labels[light.dataset.state];
+  light.title = state === "held" ? "The list has changed, and waits until you leave it" : HINT;
 }
 
 // A hidden tab gives its stream up: a browser allows only six connections to a host.
@@ -115,8 +116,8 @@ if (light) {
   });
   // A click that was aimed at the button that was here a moment ago is not for this one.
   page.addEventListener("click", (event) => {
-    const settled = performance.now() - shiftedAt > SETTLING_MS;
-    const stray = event.detail > 1 || (event.detail && !settled);
-    if (stray && event.target.closest("[data-rows] button")) event.preventDefault();
+    const button = event.detail && event.target.closest("form button");
+    const justCame = slid?.button === button && performance.now() - slid.at < SETTLING_MS;
+    if (button && (justCame || event.detail > 1)) event.preventDefault();
   });
 }
