@@ -3,19 +3,29 @@
 import asyncio
 import json
 import signal
+import sys
 from dataclasses import replace
 
+import aiohttp
 import asyncpg
+import pytest
+from rich.console import Console
 
 from tests.harness import jobs
 from tests.harness.jobs import AT_ONCE, Scripted, enqueue, job_in, notes
 from tests.harness.mail import MailServer, mail_in, subscribe
-from tests.harness.ops import listed, operator, too_large
+from tests.harness.ops import get, listed, operator, too_large
 from tests.harness.shop import emit_steps
 from tests.harness.sse import follow
 from tests.harness.system import run_tidings, tidings, token
+from tests.harness.waiting import eventually
 from tests.harness.webhooks import LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
 from tidings import Resource, Subscriber
+from tidings.cli import batches, printing, status
+from tidings.errors import Unavailable
+from tidings.ops import client
+from tidings.ops.client import Client
+from tidings.ops.timeline import trace
 
 
 class Picky(Subscriber, name="shop.picky", events="shop.order.*", attempts=1, backoff=AT_ONCE):
@@ -36,6 +46,13 @@ def cli(**replicas):
         return output
 
     return run
+
+
+def api(system, **replicas):
+    session = aiohttp.ClientSession()
+    system.exits.push_async_callback(session.close)
+    urls = {name: replica.url for name, replica in replicas.items()}
+    return Client(session, urls, token("olga", "ops", ["operator"]))
 
 
 async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system):
@@ -72,6 +89,9 @@ async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system
     assert "Stopped in events: Rejected (payload_too_large)" in traced
     assert [line.split()[1] for line in dead.splitlines()[1:]] == ["outbox", "job"]
 
+    assert "dismissed in shop" in await run(f"dismiss {unlucky}")
+    [given_up], _ = await trace(api(system, events=events, shop=shop), str(unlucky))
+    assert "Stopped in shop: shop.picky (job 2) is cancelled" in given_up.summary
     await jobs.note(shop.runtime.database, "fixed")
     assert "replayed in shop" in await run(f"replay {unlucky}")
     await listed(olga, "jobs", 2, state="completed")
@@ -98,6 +118,79 @@ async def test_with_nats_stopped_status_shows_the_backlog_growing_and_why(system
     ]
     assert traced.count("Waiting in shop: In the outbox: NATS cannot be reached.") == 2
     assert "Left out, events" in traced
+
+
+async def test_a_trace_names_what_holds_an_event_now(system, events):
+    shop = await (await system.start("shop")).connected()
+    both, olga = api(system, events=events, shop=shop), operator(shop)
+    [arrived], refused = await emit_steps(shop.runtime, [1]), await too_large(shop.runtime)
+    await listed(olga, "outbox", state="dead_letter")
+    await listed(olga, "outbox", state="confirmed")
+
+    async def summary(event_id, client=both):
+        [timeline], _ = await trace(client, str(event_id))
+        return timeline.summary
+
+    assert "known without events" in await summary(arrived, both.only(["shop"]))
+    await system.broker.stop()
+    await eventually(lambda: not shop.runtime.broker.connected)
+    await olga.post(f"{client.OPS}/outbox/{refused}/replay")
+    assert await summary(refused) == "Waiting in shop: In the outbox: NATS cannot be reached."
+    await shop.runtime.database.execute("update tidings_outbox set confirmed_at = null")
+    assert "No receipt yet: NATS cannot be reached." in await summary(arrived)
+
+
+async def test_ids_are_acted_on_one_by_one_and_what_is_dismissed_is_gone(system, events):
+    shop = await (await system.start("shop")).connected()
+    run, olga = cli(events=events, shop=shop), operator(shop)
+    first, second, _ = [await too_large(shop.runtime) for _ in range(3)]
+    await listed(olga, "outbox", 3, state="dead_letter")
+    dismissed, page = await asyncio.gather(run(f"dismiss {first}"), run("dead-letters --limit 1"))
+    assert ("dismissed in shop" in dismissed, "more in shop's outbox" in page) == (True, True)
+    assert len((await get(operator(events), "refusals"))["items"]) == 2
+
+    await system.broker.stop()
+    await olga.post(f"{client.OPS}/outbox/{first}/replay")
+    replayed = await run(f"replay {first} {second}", 1)
+    assert f"{first}: shop: Cannot replay" in replayed
+    assert f"{second}: replayed in shop." in replayed
+    await run("dismiss --all --name Shop.* --yes")
+    assert (await get(operator(events), "refusals"))["items"] == []
+
+
+async def test_a_frozen_service_is_left_out_and_a_dead_database_is_named(system, monkeypatch):
+    shop, asked = await system.start("shop"), []
+
+    async def silent(reader, writer):
+        asked.append((await reader.readline()).split()[1].partition(b"?")[0])
+        await reader.read()
+        writer.close()
+
+    async def unavailable():
+        raise Unavailable("PostgreSQL")
+
+    monkeypatch.setattr(shop.runtime.monitor, "overview", unavailable)
+    both = api(system, shop=shop)
+    assert "its PostgreSQL does not answer" in (await status.look(both))[1][0][2]
+    monkeypatch.setattr(client, "_READ_SECONDS", 0.3)
+    monkeypatch.setattr(client, "_SLOW_SECONDS", 0.3)
+    async with await asyncio.start_server(silent, "127.0.0.1") as frozen:
+        both.urls["frozen"] = f"http://127.0.0.1:{frozen.sockets[0].getsockname()[1]}"
+        work = [batches.Batch(rows, "dismiss", {}) for rows in ("outbox", "jobs")]
+        with pytest.raises(SystemExit):
+            await batches.act_on_all(both, work, yes=True, json=True)
+    assert asked == [b"/api/v1/ops/audit"]
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_a_table_fits_its_terminal_without_splitting_a_word(width, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr(printing, "out", Console(width=width, color_system=None))
+    row = ["knowledge", "rejected", "0" * 36, "market.source.status_changed", "some_reason " * 12]
+    printing.print_table(["service", "where", "event", "name", "why"], [row])
+    shown = capsys.readouterr().out
+    assert max(len(line.rstrip()) for line in shown.splitlines()) <= width
+    assert shown.split()[5:] == " ".join(row).split()
 
 
 async def test_one_replay_refills_a_store_that_was_restored_from_a_backup(system, events):

@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import replace
 from datetime import timedelta
 
@@ -12,7 +13,7 @@ from tests.harness.sse import follow
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire, with_payload
 from tidings import Loop, Periodic, Resource
-from tidings.ops import audit, counting
+from tidings.ops import audit, counting, outbox
 from tidings.retention import PruneTables
 
 DEAD = {"state": "dead_letter"}
@@ -105,6 +106,28 @@ async def test_an_action_by_filter_takes_only_what_was_counted(source, monkeypat
     assert "2 dead letters" in (await alerts(olga))["dead_letters"]
     everything = await olga.post(f"{OPS}/outbox/all/replay", params={"through": 99})
     assert problem(everything) == (400, "invalid_request")
+    for path, state in [("outbox/all/replay", "waiting"), ("jobs/all/retry", "completed")]:
+        hopeless = await olga.post(f"{OPS}/{path}", params={"through": 99, "state": state})
+        assert problem(hopeless) == (409, "wrong_state")
+    audited = [(e["action"], e["target"], e["changed"]) for e in await listed(olga, "audit")]
+    target = "state=dead_letter name=shop.order.* reason=payload_too_large"
+    assert audited == [("outbox.dismiss", target, 1), ("outbox.dismiss", target, 2)]
+
+
+async def test_a_row_that_another_operator_took_first_is_not_counted_as_changed(source):
+    olga, database = operator(source), source.runtime.database
+    taken, _ = [await too_large(source.runtime) for _ in range(2)]
+    await listed(olga, "outbox", 2, **DEAD)
+    blocked = "select count(*) from pg_locks where pg_backend_pid() = any(pg_blocking_pids(pid))"
+    async with asyncio.TaskGroup() as group, database.transaction() as other:
+        await other.execute("update tidings_outbox set confirmed_at = now() where id = $1", taken)
+        params = DEAD | {"through": 99}
+        answer = group.create_task(olga.post(f"{OPS}/outbox/all/dismiss", params=params))
+        await eventually(lambda: other.fetchval(blocked))
+    assert (answer.result().json()["changed"], (await listed(olga, "audit"))[0]["changed"]) == (
+        1,
+        1,
+    )
 
 
 async def test_no_view_shows_a_secret_a_prompt_or_a_blocked_value(system, events, source):
@@ -144,6 +167,8 @@ async def test_jobs_can_be_retried_cancelled_and_dismissed(source):
 
     await olga.post(f"{OPS}/jobs/all/cancel", params={"state": "pending", "through": later})
     assert "ended lcancelled" in await notes(database)
+    actions = [entry["action"] for entry in await listed(olga, "audit")]
+    assert actions == ["job.cancel", "job.dismiss", "job.retry"]
     await enqueue(runtime, Scripted(script=["ok"]), delay=3600, unique="k")
     await olga.post(f"{OPS}/jobs/{later}/retry")
     await job_in(database, later, "completed")
@@ -194,3 +219,27 @@ async def test_counts_past_the_bound_are_estimates_that_still_grow(system, monke
     await runtime.database.execute("update tidings_outbox set state = 'dead_letter'; analyze")
     overview = await runtime.monitor.overview()
     assert (overview.outbox.states["dead_letter"], overview.jobs.states["pending"]) == (50, 40)
+    assert overview.jobs.states["retryable"] == 0
+
+
+async def test_the_overview_and_a_lookup_read_few_rows_under_stale_statistics(system, monkeypatch):
+    monkeypatch.setattr(counting, "EXACT_UP_TO", 10)
+    runtime = await system.open(jobs.service)
+    [event_id] = await emit_steps(runtime, [1])
+    await runtime.database.execute("""
+        alter table tidings_outbox set (autovacuum_enabled = off);
+        update tidings_outbox set state = 'published', confirmed_at = now();
+        analyze tidings_outbox;
+        insert into tidings_outbox (id, name, body)
+        select gen_random_uuid(), 'x.y', repeat('x', 400) from generate_series(1, 5000);
+    """)
+    read = """
+    select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables
+    where relname = 'tidings_outbox'
+    """
+    async with runtime.queue_database.transaction() as tx:
+        before = await tx.fetchval(read)
+        assert (await counting.outbox_summary(tx)).waiting == 5000
+        chosen = outbox.OutboxFilter(None, None, None, None, None, event_id)
+        assert len((await outbox.browse(tx, chosen, 2**62, 50)).items) == 1
+        assert await tx.fetchval(read) - before < 100

@@ -24,10 +24,12 @@ class Batch(NamedTuple):
 async def act_on_all(client: Client, batches: Sequence[Batch], *, yes: bool, json: bool) -> None:
     counted: list[tuple[str, Batch, Matching]] = []
     failures: dict[str, CallFailed] = {}
+    asked = client
     for batch in batches:
-        counts, failed = await client.ask_all(f"{OPS}/{batch.rows}/count", Matching, **batch.chosen)
+        counts, failed = await asked.ask_all(f"{OPS}/{batch.rows}/count", Matching, **batch.chosen)
         counted += [(name, batch, found) for name, found in counts.items() if found.count]
         failures |= {f.service: f for f in failed if f.status != 404}
+        asked = client.only(name for name in client.urls if name not in failures)
     for name, batch, found in counted:
         err.print(text(f"{name}: {found.count:,} in {batch.rows} to {batch.action}"))
     if counted and not yes:
@@ -47,7 +49,8 @@ async def act_on_all(client: Client, batches: Sequence[Batch], *, yes: bool, jso
     if json:
         print_json({"changed": changed, "unreachable": [*failures]})
     else:
-        say(f"Done: {sum(changed.values()):,}." if counted else "Nothing matches.")
+        nothing = "Nothing was changed." if failures else "Nothing matches."
+        say(f"Done: {sum(changed.values()):,}." if counted else nothing)
     report([*failures.values()])
 
 

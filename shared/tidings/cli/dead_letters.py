@@ -12,10 +12,10 @@ from tidings.broker.subjects import STORE
 from tidings.cli import options
 from tidings.cli.batches import Batch, act_on_all
 from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, OnlyService, Token, Urls, Yes
-from tidings.cli.printing import print_json, print_table, report, say
+from tidings.cli.printing import err, note_more, print_json, print_table, report, say, text
 from tidings.cli.target import Target
 from tidings.ops.client import OPS, CallFailed, Client
-from tidings.ops.views import Items, JobRow, OutboxRow, RefusalRow
+from tidings.ops.views import Items, JobRow, Listing, OutboxRow, RefusalRow
 
 EventIds = Annotated[list[UUID] | None, typer.Argument(metavar="[EVENT_ID]...", show_default=False)]
 All = Annotated[bool, typer.Option("--all", help="Every dead letter that the filters leave.")]
@@ -44,11 +44,11 @@ def dead_letters(
 
     async def run(client: Client) -> None:
         rows, failures = await client.ask_all(
-            f"{OPS}/outbox", Items[OutboxRow], state="dead_letter", limit=limit
+            f"{OPS}/outbox", Listing[OutboxRow], state="dead_letter", limit=limit
         )
         client = client.only(rows)
         jobs, more = await client.ask_all(
-            f"{OPS}/jobs", Items[JobRow], dead_letter=True, limit=limit
+            f"{OPS}/jobs", Listing[JobRow], dead_letter=True, limit=limit
         )
         entries = [
             _Entry(name, "outbox", r.id, r.name, r.created_at, r.reason, r.explanation)
@@ -59,10 +59,12 @@ def dead_letters(
             for name, page in jobs.items()
             for j in page.items
         ]
-        if STORE in rows:
+        pages: dict[str, Listing[Any]] = {f"{n}'s outbox": page for n, page in rows.items()}
+        pages |= {f"{name}'s jobs": page for name, page in jobs.items()}
+        if STORE in jobs:
             listed = {entry.event_id for entry in entries}
-            page = await client.call(
-                STORE, "GET", f"{OPS}/refusals", Items[RefusalRow], limit=limit
+            pages["refusals"] = page = await client.call(
+                STORE, "GET", f"{OPS}/refusals", Listing[RefusalRow], limit=limit
             )
             entries += [
                 _Entry(
@@ -79,6 +81,7 @@ def dead_letters(
                 [(e.service, e.where, e.event_id, e.name, _why(e)) for e in entries],
                 "No dead letters.",
             )
+        note_more(pages)
         report(failures + more)
 
     Target(data_dir, url, token, service).run(run)
@@ -101,6 +104,7 @@ def replay(
     """Send again: some events, --all dead letters, or all that was confirmed --since a time."""
     if bool(event_ids) == bool(everything or since):
         raise typer.BadParameter("give event ids, or --all, or --since")
+    _no_filter_with(event_ids, name or reason)
     chosen = {"name": name, "reason": reason, "receiver": receiver, "since": since}
     batches = _dead("replay", chosen)
     if not everything:
@@ -129,9 +133,9 @@ def dismiss(
     """Give up on dead letters. They can still be replayed until retention removes them."""
     if bool(event_ids) == everything:
         raise typer.BadParameter("give event ids, or --all")
+    _no_filter_with(event_ids, name or reason)
     batches = _dead("dismiss", {"name": name, "reason": reason})
-    if not name:
-        batches.append(Batch("refusals", "dismiss", {"reason": reason}))
+    batches.append(Batch("refusals", "dismiss", {"name": name, "reason": reason}))
     Target(data_dir, url, token, service).run(
         lambda client: (
             _act_on_events(client, "dismiss", event_ids, None, json)
@@ -139,6 +143,11 @@ def dismiss(
             else act_on_all(client, batches, yes=yes, json=json)
         )
     )
+
+
+def _no_filter_with(event_ids: list[UUID] | None, chosen: str | None) -> None:
+    if event_ids and chosen:
+        raise typer.BadParameter("--name and --reason do not go with event ids")
 
 
 def _dead(action: str, chosen: dict[str, Any]) -> list[Batch]:
@@ -152,42 +161,66 @@ def _dead(action: str, chosen: dict[str, Any]) -> list[Batch]:
 async def _act_on_events(
     client: Client, action: str, ids: list[UUID], receiver: str | None, json: bool
 ) -> None:
-    """On an event's dead letters, wherever they are. One with none is replayed at its source."""
-    done, missed = [], []
+    done, missed, refused = [], [], []
     silent: dict[str, CallFailed] = {}
-    for event_id in ids:
-        rows, failures = await client.ask_all(
-            f"{OPS}/outbox", Items[OutboxRow], event_id=event_id, receiver=receiver
-        )
-        jobs, more = await client.only(rows).ask_all(
-            f"{OPS}/jobs", Items[JobRow], event_id=event_id, dead_letter=True
-        )
-        silent |= {failure.service: failure for failure in failures + more}
-        client = client.only(jobs)
-        found = [(name, row) for name, page in rows.items() for row in page.items]
-        dead_jobs = [(name, job) for name, page in jobs.items() for job in page.items]
-        chosen = [(name, row) for name, row in found if row.state == "dead_letter"]
-        if action == "replay" and not chosen and not dead_jobs:
-            chosen = [(name, row) for name, row in found if row.receiver == (receiver or STORE)]
-        for name, row in chosen:
-            path = f"{OPS}/outbox/{event_id}/{action}"
-            await client.call(name, "POST", path, OutboxRow, receiver=row.receiver)
-        for name, job in dead_jobs:
-            await client.call(name, "POST", f"{OPS}/jobs/{job.id}/{_for_jobs(action)}", JobRow)
-        done += [{"event_id": event_id, "service": name} for name, _ in [*chosen, *dead_jobs]]
-        missed += [] if chosen or dead_jobs else [event_id]
+    for event_id in dict.fromkeys(ids):
+        changes, failures = await _changes(client, action, event_id, receiver)
+        for name, path, query in changes:
+            try:
+                await client.call(name, "POST", f"{OPS}/{path}", object, **query)
+                done.append({"event_id": event_id, "service": name})
+            except CallFailed as failure:
+                refused.append(f"{event_id}: {text(failure)}")
+        missed += [] if changes else [event_id]
+        silent |= {failure.service: failure for failure in failures}
+        client = client.only(name for name in client.urls if name not in silent)
     if json:
         print_json({"items": done, "not_found": missed, "unreachable": [*silent]})
     for each in [] if json else done:
         say(f"{each['event_id']}: {action}ed in {each['service']}.")
+    refused += [f"Nothing to {action} for {each}. Try `tidings trace`." for each in missed]
+    for line in refused:
+        err.print(text(line, "red"))
     report([*silent.values()])
-    if missed:
-        sys.exit(f"Nothing to {action} for {', '.join(map(str, missed))}. Try `tidings trace`.")
+    if refused:
+        sys.exit(1)
+
+
+async def _changes(
+    client: Client, action: str, event_id: UUID, receiver: str | None
+) -> tuple[list[tuple[str, str, dict[str, Any]]], list[CallFailed]]:
+    """The event's dead letters, wherever they are. One with none is replayed at its source."""
+    replaying = action == "replay"
+    pages, failures = await client.ask_all(
+        f"{OPS}/outbox", Items[OutboxRow], event_id=event_id, receiver=receiver
+    )
+    subscribers = client.only(name for name in pages if receiver in (None, name))
+    jobs, more = await subscribers.ask_all(f"{OPS}/jobs", Items[JobRow], event_id=event_id)
+    # A dismissed job must be revived as it is: its subscriber would ignore the event, sent again.
+    ended = ("discarded", "cancelled") if replaying else ("discarded",)
+    changes: list[tuple[str, str, dict[str, Any]]] = [
+        (name, f"jobs/{job.id}/{_for_jobs(action)}", {})
+        for name, page in jobs.items()
+        for job in page.items
+        if job.subscribed and job.state in ended
+    ]
+    rows = [(name, row) for name, page in pages.items() for row in page.items]
+    chosen = [
+        (n, r) for n, r in rows if r.state == "dead_letter" and (replaying or not r.dismissed)
+    ]
+    if replaying and not chosen and not changes:
+        chosen = [(name, row) for name, row in rows if row.receiver == (receiver or STORE)]
+    changes += [(n, f"outbox/{event_id}/{action}", {"receiver": r.receiver}) for n, r in chosen]
+    if not replaying and STORE in pages:
+        path = f"{OPS}/refusals"
+        refusals = await client.call(STORE, "GET", path, Items[RefusalRow], event_id=event_id)
+        changes += [(STORE, f"refusals/{each.id}/dismiss", {}) for each in refusals.items]
+    return changes, failures + more
 
 
 def _for_jobs(action: str) -> str:
     return "retry" if action == "replay" else action
 
 
-def _why(entry: _Entry) -> str:
-    return f"{entry.reason}: {entry.explanation}" if entry.explanation else str(entry.reason)
+def _why(entry: _Entry) -> str | None:
+    return f"{entry.reason}: {entry.explanation}" if entry.explanation else entry.reason

@@ -9,14 +9,19 @@ import typer
 from tidings.cli import options
 from tidings.cli.batches import Batch, act_on_all
 from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, OnlyService, Token, Urls, Yes
-from tidings.cli.printing import print_json, print_table, report, say
+from tidings.cli.printing import note_more, print_json, print_table, report, say
 from tidings.cli.target import Target
 from tidings.jobs.outcomes import JobState
 from tidings.ops.client import OPS, Client
-from tidings.ops.views import Items, JobRow, Schedule
+from tidings.ops.views import Items, JobRow, Listing, Schedule
 
 State = Annotated[JobState | None, typer.Option(case_sensitive=False, help="Only in this state.")]
-Kind = Annotated[str | None, typer.Option(help="Only of this kind; `*` is any text.")]
+Kind = Annotated[
+    str | None,
+    typer.Option(
+        parser=options.pattern, metavar="TEXT", help="Only of this kind; `*` is any text."
+    ),
+]
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
 
 app = typer.Typer()
@@ -40,19 +45,20 @@ def jobs(
             raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
         return
     pages, failures = Target(data_dir, url, token, service).run(
-        lambda c: c.ask_all(f"{OPS}/jobs", Items[JobRow], state=state, kind=kind, limit=limit)
+        lambda c: c.ask_all(f"{OPS}/jobs", Listing[JobRow], state=state, kind=kind, limit=limit)
     )
     if json:
         print_json({name: page.items for name, page in pages.items()})
     else:
         rows = [
-            (name, j.id, j.kind, j.state, j.finished_at or j.run_at, j.failures, j.error)
+            (name, j.id, j.kind, j.state, j.failures, j.finished_at or j.run_at, j.error)
             for name, page in pages.items()
             for j in page.items
         ]
         print_table(
-            ["service", "id", "kind", "state", "time", "failures", "error"], rows, "No jobs."
+            ["service", "id", "kind", "state", "failures", "time", "error"], rows, "No jobs."
         )
+    note_more(pages)
     report(failures)
 
 
@@ -90,8 +96,8 @@ def _action(action: str) -> Callable[..., None]:
         token: Token = None,
         json: Json = False,
     ) -> None:
-        if bool(job_ids) == bool(state):
-            raise typer.BadParameter("give job ids, or --state")
+        if bool(job_ids) == bool(state) or (job_ids and kind):
+            raise typer.BadParameter("give job ids, or --state and perhaps --kind")
 
         async def run(client: Client) -> None:
             if not job_ids:
@@ -129,14 +135,14 @@ def periodic(
                 name,
                 s.kind,
                 s.rule,
-                s.last_run_at,
                 s.recent[0].state if s.recent else None,
+                s.last_run_at,
                 s.next_run_at,
             )
             for name, page in pages.items()
             for s in page.items
         ]
-        print_table(["service", "kind", "rule", "last run", "result", "next run"], rows)
+        print_table(["service", "kind", "rule", "result", "last run", "next run"], rows)
     report(failures)
 
 

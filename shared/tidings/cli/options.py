@@ -21,7 +21,15 @@ def _time(text: str) -> datetime:
         raise typer.BadParameter("write it as 2026-01-31T09:00Z, or as 90m, 2h or 1d") from None
     if time.utcoffset() is None:
         raise typer.BadParameter(f"say which zone {text} is in: end it with Z, or such as +08:00")
+    if not 1 < time.year < 9999:
+        raise typer.BadParameter("the year is out of range")
     return time
+
+
+def pattern(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_.*-]{1,200}", name := text.strip().lower()):
+        raise typer.BadParameter("write it as market.asset.recalled, or as market.*")
+    return name
 
 
 DataDir = Annotated[Path, typer.Option(help="Where the local stack keeps its data and secrets.")]
@@ -38,7 +46,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask after showing the count.")]
 OnlyService = Annotated[str | None, typer.Option(help="Only in this service.")]
 Limit = Annotated[int, typer.Option(min=1, max=200, help="The most rows from each service.")]
-Name = Annotated[str | None, typer.Option(help="Only events with this name; `*` is any text.")]
+Name = Annotated[
+    str | None,
+    typer.Option(
+        parser=pattern, metavar="TEXT", help="Only events with this name; `*` is any text."
+    ),
+]
 Reason = Annotated[str | None, typer.Option(help="Only dead letters with this reason.")]
 Since = Annotated[
     datetime | None,

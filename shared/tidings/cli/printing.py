@@ -1,22 +1,23 @@
 """Tables and JSON. Whatever came from a service is printed as text, never as markup or controls."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
+from itertools import accumulate, zip_longest
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
     from tidings.ops.client import CallFailed
+    from tidings.ops.views import Listing
 
-_UNBOUNDED = 1000
-_WHOLE = {"id", "event", "time", "service"}
+_NARROWEST_PROSE = 30
 
-out = Console(width=None if sys.stdout.isatty() else _UNBOUNDED, highlight=False)
+out = Console(highlight=False)
 err = Console(stderr=True, highlight=False, soft_wrap=True)
 
 
@@ -38,16 +39,41 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
-    columns = [Column(h.upper(), overflow="fold", no_wrap=h in _WHOLE) for h in headings]
-    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
-    for row in rows:
-        table.add_row(*map(text, row))
-    if not table.row_count:
+    """No word is split. The columns that a terminal has no room for go under their row."""
+    body = [[*map(text, row)] for row in rows]
+    if not body:
         say(empty)
-    elif out.is_terminal:
-        out.print(table)
-    else:
-        print("\n".join("".join(s.text for s in line).rstrip() for line in out.render_lines(table)))
+        return
+    lines = [[Text(heading.upper(), "dim") for heading in headings], *body]
+    widths = [max(map(cell_len, map(str, column))) for column in zip_longest(*lines, fillvalue="")]
+    room = out.width if sys.stdout.isatty() else sys.maxsize
+    starts = [0, *accumulate(width + 2 for width in widths)]
+    fitting = max(sum(start - 2 <= room for start in starts[1:]), 1)
+    if fitting == len(widths) - 1 and room - starts[fitting] >= _NARROWEST_PROSE:
+        fitting += 1
+    for cells in lines:
+        line = Text()
+        for cell, start in zip(cells[:fitting], starts, strict=False):
+            line.pad_right(start - line.cell_len)
+            line.append(_hanging(cell, start, room))
+        below = Text("  ").join(cell for cell in cells[fitting:] if cell.plain != "-")
+        if below:
+            line.append("\n    ").append(_hanging(below, 4, room))
+        out.print(line, soft_wrap=True)
+
+
+def _hanging(cell: Text, indent: int, room: int) -> Text:
+    if indent + cell.cell_len <= room:
+        return cell
+    lines = cell.wrap(out, max(room - indent, 1))
+    for line in lines:
+        line.rstrip()
+    return Text("\n" + " " * indent).join(lines)
+
+
+def note_more(pages: Mapping[str, "Listing[Any]"]) -> None:
+    if cut := [name for name, page in pages.items() if page.next_before is not None]:
+        err.print(text(f"There are more in {', '.join(cut)}. Raise --limit, or narrow the list."))
 
 
 def report(failures: Sequence["CallFailed"]) -> None:

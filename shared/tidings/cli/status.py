@@ -1,17 +1,20 @@
 """`tidings status`."""
 
+import asyncio
+
 import typer
 
 from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, Token, Urls
 from tidings.cli.printing import print_json, print_table, say, text
 from tidings.cli.target import Target
 from tidings.ops.alerts import duration
-from tidings.ops.client import OPS
-from tidings.ops.views import Overview
+from tidings.ops.client import OPS, Client
+from tidings.ops.views import CatalogView, Overview
 
+_DOWN = "service_down"
 _HEADINGS = [
     *("service", "state", "waiting", "oldest", "unconfirmed", "lag", "dead"),
-    *("jobs waiting", "running", "discarded"),
+    *("jobs", "discarded"),
 ]
 
 
@@ -19,14 +22,8 @@ def status(
     data_dir: DataDir = DEFAULT_DATA_DIR, url: Urls = None, token: Token = None, json: Json = False
 ) -> None:
     """Show each service's backlog and alerts. The exit status is 1 if there is an alert."""
-    overviews, failures = Target(data_dir, url, token).run(
-        lambda client: client.ask_all(f"{OPS}/overview", Overview)
-    )
-    alerts = [
-        (f.service, "not_allowed" if f.status in (401, 403) else "service_down", f.detail)
-        for f in failures
-    ]
-    rows = [[name, text(code, "red")] for name, code, _ in alerts]
+    overviews, alerts = Target(data_dir, url, token).run(look)
+    rows = [[name, text("down" if code == _DOWN else "?", "red")] for name, code, _ in alerts]
     alerts += [(name, a.code, a.summary) for name, o in overviews.items() for a in o.alerts]
     if json:
         keys = ("service", "code", "summary")
@@ -41,6 +38,20 @@ def status(
         alert_rows = [(name, text(code, "red"), summary) for name, code, summary in alerts]
         print_table(["service", "alert", "why"], alert_rows, "No alerts.")
     raise typer.Exit(bool(alerts))
+
+
+async def look(client: Client) -> tuple[dict[str, Overview], list[tuple[str, str, str]]]:
+    """The catalog needs no database, so it tells a dead process from one whose database is."""
+    (overviews, failures), (alive, _) = await asyncio.gather(
+        client.ask_all(f"{OPS}/overview", Overview), client.ask_all(f"{OPS}/catalog", CatalogView)
+    )
+    alerts = []
+    for failure in failures:
+        code = "not_allowed" if failure.status in (401, 403) else _DOWN
+        database = failure.service in alive and failure.status in (None, 503)
+        cause = "It is running, but its PostgreSQL does not answer." if database else failure.detail
+        alerts.append((failure.service, code, cause))
+    return overviews, alerts
 
 
 def _row(overview: Overview) -> list[object]:
@@ -58,7 +69,6 @@ def _row(overview: Overview) -> list[object]:
         count(outbox.unconfirmed),
         overview.consumers[0].pending if overview.consumers else None,
         count(outbox.states["dead_letter"]),
-        count(jobs["pending"] + jobs["retryable"]),
-        count(jobs["running"]),
+        count(jobs["pending"] + jobs["retryable"] + jobs["running"]),
         count(jobs["discarded"]),
     ]

@@ -9,7 +9,7 @@ from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, Token, Urls
 from tidings.cli.printing import print_json, print_table, report, say, text
 from tidings.cli.target import Target
 from tidings.ops import timeline
-from tidings.ops.views import Progress
+from tidings.ops.views import Progress, Step
 
 _STYLES = {Progress.DONE: "green", Progress.WAITING: "yellow", Progress.FAILED: "red"}
 
@@ -29,9 +29,11 @@ def trace(
     if json:
         print_json({"items": timelines, "unreachable": [each.service for each in failures]})
     for found in [] if json else timelines:
-        say(f"{found.name or 'Event'} {found.event_id}", "bold")
+        days = {step.at.date() for step in found.steps if step.at}
+        day = f" on {days.pop()}" if len(days) == 1 else ""
+        say(f"{found.name or 'Event'} {found.event_id}{day}", "bold")
         rows = [
-            (s.at, s.service, s.stage, text(s.progress, _STYLES[s.progress]), s.detail)
+            (_time(s, day), s.service, s.stage, text(s.progress, _STYLES[s.progress]), s.detail)
             for s in found.steps
         ]
         print_table(["time", "service", "stage", "result", "detail"], rows)
@@ -40,3 +42,7 @@ def trace(
     if not timelines and not failures:
         sys.exit("No service knows it: it was never committed, or retention has removed it.")
     report(failures)
+
+
+def _time(step: Step, day: str) -> str:
+    return text(step.at).plain.rpartition(" ")[2] if day else text(step.at).plain

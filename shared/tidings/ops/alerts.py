@@ -32,7 +32,8 @@ def alerts_of(runtime: "Runtime", outbox: OutboxSummary, jobs: JobSummary) -> It
     for receiver in outbox.owing:
         if (age := receiver.oldest_unconfirmed_seconds) > limits.backlog_alert_seconds:
             summary = f"The oldest event sent to {receiver.name} has had no receipt for"
-            yield Alert(AlertCode.BACKLOG, f"{summary} {duration(age)}: it is down or behind.")
+            cause = why_unconfirmed(runtime, receiver.name)
+            yield Alert(AlertCode.BACKLOG, f"{summary} {duration(age)}: {cause}")
     if dead := outbox.states["dead_letter"]:
         yield Alert(AlertCode.DEAD_LETTERS, f"{_many(dead, 'dead letter')} in the outbox.")
     if (age := jobs.oldest_waiting_seconds or 0) > limits.job_backlog_alert_seconds:
@@ -55,6 +56,12 @@ def why_waiting(runtime: "Runtime") -> str:
     if failure := runtime.relay.loop.failure:
         return f"the relay cannot send ({redact(failure)})."
     return "the relay is running, and has not got them through yet."
+
+
+def why_unconfirmed(runtime: "Runtime", receiver: str) -> str:
+    if not runtime.broker.connected:
+        return "NATS cannot be reached."
+    return f"{receiver} is down or behind."
 
 
 def duration(seconds: float) -> str:

@@ -21,12 +21,19 @@ async def record(tx: Queries, caller: Caller, action: str, target: str, changed:
 
 
 async def record_batch(
-    tx: Queries, caller: Caller, action: str, chosen: Struct, keys: list[int], most: int = 0
+    tx: Queries,
+    caller: Caller,
+    action: str,
+    chosen: Struct,
+    keys: list[int],
+    most: int = 0,
+    changed: int | None = None,
 ) -> Changed:
-    """For one request by filter, which has changed the rows with these keys."""
+    """For one request by filter, which took the rows with these keys and changed that many."""
+    changed = len(keys) if changed is None else changed
     terms = [f"{name}={value}" for name, value in structs.asdict(chosen).items() if value]
-    await record(tx, caller, action, " ".join(terms) or "all", len(keys))
-    return Changed(len(keys), max(keys) if len(keys) == (most or AT_ONCE) else None)
+    await record(tx, caller, action, " ".join(terms) or "all", changed)
+    return Changed(changed, max(keys) if len(keys) == (most or AT_ONCE) else None)
 
 
 async def browse(database: Queries, before: int, limit: int) -> Page[AuditEntry]:

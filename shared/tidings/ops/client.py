@@ -15,6 +15,7 @@ View = TypeVar("View")
 
 _READ_SECONDS = 5
 _SLOW_SECONDS = 40
+_UNINDEXED = ("q", "name", "kind", "reason", "since", "tenant_id")
 
 
 class CallFailed(Exception):
@@ -55,7 +56,12 @@ class Client:
         """Only the view's own fields are taken from the answer. None leaves a parameter out."""
         if service not in self.urls:
             raise CallFailed(service, 404, f"no such service. There are: {', '.join(self.urls)}")
-        quick = method == "GET" and not path.endswith("/count")
+        quick = method == "GET"
+        searching = path.endswith("/count") or any(map(query.get, _UNINDEXED))
+        if quick and searching and path.startswith(OPS):
+            # It may read a whole table. Only a service that has just answered gets time for that.
+            quick = False
+            await self.call(service, "GET", f"{OPS}/audit", object, limit=1)
         try:
             async with self.session.request(
                 method,

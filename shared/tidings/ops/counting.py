@@ -20,7 +20,8 @@ select state, count(*), min(seq), extract(epoch from now() - min(since))::float8
     (select state, null, coalesce(replayed_at, created_at) from tidings_outbox where held limit $1)
 ) as first group by state
 """
-_LAST_DUE = f"select max(seq) from tidings_outbox where {_DUE}"
+# Not max(), which under stale statistics reads the whole backlog.
+_LAST_DUE = f"select seq from tidings_outbox where {_DUE} order by seq desc limit 1"
 _OWING = f"""
 with recursive owing as (
     (select receiver, published_at from tidings_outbox where {_UNCONFIRMED}
@@ -85,7 +86,8 @@ async def job_summary(database: Queries) -> JobSummary:
     states: dict[str, int] = dict.fromkeys(JobState, 0)
     states |= {row[0]: row[1] for row in await database.fetch(_WAITING_JOBS, EXACT_UP_TO + 1)}
     if sum(states.values()) > EXACT_UP_TO:
-        for state in (JobState.PENDING, JobState.RETRYABLE):
+        # Only the states seen: the planner never estimates none, and would make some up.
+        for state in [state for state, count in states.items() if count]:
             estimate = await _estimate(database, "tidings_job", f"state = '{state}'")
             states[state] = max(states[state], estimate)
     states["running"] = await _count(database, "tidings_job", "state = 'running'", "kind")

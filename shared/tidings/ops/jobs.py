@@ -40,10 +40,10 @@ kind like $1 and ($2::uuid is null or event_id = $2)
     and id > $5 and id <= $6
 """
 _BY_ID = "select * from tidings_job where id = $1"
-_APPLIES_TO = {
-    "retry": "state not in ('running', 'completed')",
-    "cancel": "finished_at is null",
-    "dismiss": "state = 'discarded'",
+_STATES = {
+    "retry": ["pending", "retryable", "discarded", "cancelled"],
+    "cancel": ["pending", "retryable", "running"],
+    "dismiss": ["discarded"],
 }
 # An ended run of a periodic job is not revived, as it could overlap the next: one is asked for.
 _RETRY = """
@@ -97,8 +97,8 @@ async def count(database: Queries, chosen: JobFilter) -> Matching:
 
 async def change_one(runtime: Runtime, caller: Caller, action: Action, job_id: int) -> JobRow:
     async with runtime.transaction() as tx:
-        if not await tx.fetchrow(f"{_BY_ID} and {_APPLIES_TO[action]} for update", job_id):
-            state = (await find(tx, job_id)).state
+        await tx.execute(f"{_BY_ID} for update", job_id)
+        if (state := (await find(tx, job_id)).state) not in _STATES[action]:
             raise Problem(409, "wrong_state", f"Cannot {action} a job that is {state}.")
         await _change(runtime, tx, action, [job_id])
         job = await find(tx, job_id)
@@ -111,10 +111,10 @@ async def change_many(
 ) -> Changed:
     if chosen.state is None and not chosen.dead_letter:
         raise Problem(400, "invalid_request", "An action by filter needs a `state`.")
+    if (state := chosen.state or JobState.DISCARDED) not in _STATES[action]:
+        raise Problem(409, "wrong_state", f"Cannot {action} jobs that are {state}.")
     most = _CANCELS_AT_ONCE if action == "cancel" else audit.AT_ONCE
-    lock = (
-        f"select id {_matching(chosen)} and {_APPLIES_TO[action]} order by id limit $7 for update"
-    )
+    lock = f"select id {_matching(chosen)} order by id limit $7 for update"
     async with runtime.transaction() as tx:
         ids = [row[0] for row in await tx.fetch(lock, *_values(chosen, after, through), most)]
         await _change(runtime, tx, action, ids)

@@ -66,12 +66,19 @@ _CHANGES = {
     "dismiss": "confirmed_at = now()",
 }
 _APPLIES_TO = {"replay": "state in ('published', 'dead_letter')", "dismiss": _DEAD}
+_FILTERS = {
+    "replay": ["published", "unconfirmed", "confirmed", "dead_letter", "dismissed"],
+    "dismiss": ["dead_letter"],
+}
 
 
 def _union(chosen: OutboxFilter, columns: str, rest: str = "") -> str:
-    one = f"and id = '{chosen.event_id}'" if chosen.event_id else ""
+    table = "tidings_outbox"
+    if chosen.event_id:
+        # The offset keeps a part's index, which stale statistics show as empty, out of the plan.
+        table = f"(select * from tidings_outbox where id = '{chosen.event_id}' offset 0) as one"
     return " union all ".join(
-        f"(select {columns} from tidings_outbox where {part} and {_MATCHES} {one} {rest})"
+        f"(select {columns} from {table} where {part} and {_MATCHES} {rest})"
         for part in _PARTS[chosen.state]
     )
 
@@ -126,20 +133,24 @@ async def change_many(
     """Oldest first, so that replayed events keep their order among themselves."""
     if chosen.state is None:
         raise Problem(400, "invalid_request", "An action by filter needs a `state`.")
+    if chosen.state not in _FILTERS[action]:
+        raise Problem(409, "wrong_state", f"Cannot {action} rows that are {chosen.state}.")
     oldest = "order by seq limit $7"
     parts = _union(chosen, "id, receiver, seq", f"and {_APPLIES_TO[action]} {oldest}")
     statement = f"""
     with chosen as materialized (select * from ({parts}) as found {oldest}), changed as (
         update tidings_outbox as outbox set {_CHANGES[action]} from chosen
         where (outbox.id, outbox.receiver) = (chosen.id, chosen.receiver) and {_APPLIES_TO[action]}
+        returning true
     )
-    select seq from chosen
+    select seq, (select count(*) from changed) from chosen
     """
     async with runtime.transaction(runtime.queue_database) as tx:
         rows = await tx.fetch(statement, *_values(chosen, after, through), audit.AT_ONCE)
         tx.signal(OUTBOX_SIGNAL)
+        keys, changed = [row[0] for row in rows], rows[0][1] if rows else 0
         return await audit.record_batch(
-            tx, caller, f"outbox.{action}", chosen, [r[0] for r in rows]
+            tx, caller, f"outbox.{action}", chosen, keys, changed=changed
         )
 
 

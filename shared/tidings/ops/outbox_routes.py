@@ -39,7 +39,12 @@ async def count_outbox(runtime: CurrentRuntime, chosen: Chosen) -> Matching:
     return await outbox.count(runtime.database, chosen)
 
 
-@post("/all/{action:str}", summary="Replay or dismiss the rows that were counted", status_code=200)
+@post(
+    "/all/{action:str}",
+    summary="Replay or dismiss the rows that were counted",
+    status_code=200,
+    responses=problems(409),
+)
 async def change_outbox(
     runtime: CurrentRuntime,
     caller: CurrentCaller,

@@ -6,11 +6,13 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from tidings.broker.subjects import STORE
 from tidings.ops.client import OPS, CallFailed, Client
 from tidings.ops.views import Items, Progress, Stage, Step
 
 _MOST_EVENTS = 20
 _ORDER = list(Stage)
+_SENDING = (Stage.PUBLISHED, Stage.CONFIRMED)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -43,15 +45,18 @@ def _joined(answers: dict[str, Items[Step]], failures: list[CallFailed]) -> list
     for answer in answers.values():
         for step in answer.items:
             by_event[step.event_id].append(step)
-    timelines = [_timeline(steps, failures) for steps in by_event.values()]
+    timelines = [_timeline(steps, failures, STORE in answers) for steps in by_event.values()]
     return sorted(timelines, key=lambda timeline: timeline.steps[0].at or _NEVER)
 
 
-def _timeline(steps: list[Step], failures: list[CallFailed]) -> Timeline:
+def _timeline(steps: list[Step], failures: list[CallFailed], store_asked: bool) -> Timeline:
     # By stage first: each database has a clock of its own.
     steps.sort(key=lambda step: (_ORDER.index(step.stage), step.at or _NEVER))
     name = next((step.name for step in steps if step.name), None)
     stuck = [step for step in steps if step.progress is not Progress.DONE]
+    if any(s.progress is Progress.WAITING and s.stage in _SENDING for s in stuck):
+        # It has been replayed since, so an earlier refusal is not where it is now.
+        stuck = [step for step in stuck if step.stage is not Stage.STORED]
     if first := min(stuck, key=lambda step: step.progress is Progress.WAITING, default=None):
         verb = "Stopped" if first.progress is Progress.FAILED else "Waiting"
         progress, summary = first.progress, f"{verb} in {first.service}: {first.detail}"
@@ -60,9 +65,9 @@ def _timeline(steps: list[Step], failures: list[CallFailed]) -> Timeline:
         progress, summary = Progress.DONE, f"Nothing is stuck, as far as is known without {silent}."
     elif any(step.stage is Stage.STORED for step in steps):
         progress, summary = Progress.DONE, "Stored, and nothing is stuck."
+    elif not store_asked:
+        progress, summary = Progress.DONE, f"Nothing is stuck, as far as is known without {STORE}."
     else:
-        progress, summary = (
-            Progress.WAITING,
-            "The store did not list it. If it was restored, replay.",
-        )
+        progress = Progress.WAITING
+        summary = "The store no longer has it. If the store was restored from a backup, replay."
     return Timeline(steps[0].event_id, name, progress, summary, steps)

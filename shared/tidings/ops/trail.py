@@ -12,7 +12,7 @@ from tidings.database.pool import Row
 from tidings.http import view_of
 from tidings.jobs.outcomes import JobState
 from tidings.ops import jobs, outbox
-from tidings.ops.alerts import why_waiting
+from tidings.ops.alerts import why_unconfirmed, why_waiting
 from tidings.ops.views import JobRow, OutboxRow, Progress, Stage, Step
 from tidings.runtime.runtime import Runtime
 
@@ -20,23 +20,24 @@ MOST_EVENTS = 20
 
 # The outbox has no index by resource, as every write would pay for it. The store has one, so it
 # is enough to search what may not be there: the unsettled rows, and a few more in case it is down.
-_HAS_TEXT = "(strpos(body, $1) > 0 or strpos(body, $2) > 0 or strpos(body, $3) > 0)"
+_HAS_TEXT = f"""
+receiver = '{STORE}'
+    and (strpos(body, $1) > 0 or strpos(body, $2) > 0 or strpos(body, $3) > 0)
+"""
 _UNSETTLED = " union all ".join(
-    f"select id, seq, body from tidings_outbox where {part}" for part in outbox.UNSETTLED
+    f"select id, seq, receiver, body from tidings_outbox where {part}" for part in outbox.UNSETTLED
 )
 _SEARCH = f"""
 select id from (
     {_UNSETTLED}
     union all (
-        select id, seq, body from tidings_outbox where confirmed_at is not null
+        select id, seq, receiver, body from tidings_outbox where confirmed_at is not null
         order by seq desc limit 20000
     )
 ) as recent where {_HAS_TEXT} order by seq desc limit $4
 """
 _ROWS = "select * from tidings_outbox where id = any($1::uuid[])"
 _JOBS = "select * from tidings_job where event_id = any($1::uuid[]) order by id limit 1000"
-
-_JOB_PROGRESS = {JobState.COMPLETED: Progress.DONE, JobState.DISCARDED: Progress.FAILED}
 
 
 class Trail(Protocol):
@@ -77,7 +78,7 @@ class _OwnTables:
 
     async def steps(self, ids: Sequence[UUID]) -> list[Step]:
         database = self._runtime.database
-        steps = [_job_step(row) for row in await database.fetch(_JOBS, ids)]
+        steps = [_job_step(self._runtime, row) for row in await database.fetch(_JOBS, ids)]
         for found in await database.fetch(_ROWS, ids):
             row = view_of(OutboxRow, outbox.described(found))
             hop = [*self._hop(row)]
@@ -89,6 +90,7 @@ class _OwnTables:
         return steps
 
     def _hop(self, row: OutboxRow) -> Iterator[Step]:
+        runtime = self._runtime
         owner = f"{row.owner_id} in {row.tenant_id}" if row.owner_id else "an unreadable owner"
         detail = f"For {owner}, about {row.resource or 'no resource'}."
         yield Step(row.id, Stage.COMMITTED, Progress.DONE, row.created_at, detail, row.name)
@@ -102,8 +104,8 @@ class _OwnTables:
             yield Step(row.id, Stage.CONFIRMED, Progress.FAILED, None, detail)
         elif row.state != "published":
             cause = row.explanation if row.state == "retryable" else None
-            if not cause or not self._runtime.broker.connected:
-                cause = f"In the outbox: {why_waiting(self._runtime)}"
+            if not (cause and runtime.broker.connected and runtime.settings.relay_enabled):
+                cause = f"In the outbox: {why_waiting(runtime)}"
             yield Step(row.id, Stage.PUBLISHED, Progress.WAITING, None, cause)
         else:
             yield Step(
@@ -114,15 +116,21 @@ class _OwnTables:
                     row.id, Stage.CONFIRMED, Progress.DONE, row.confirmed_at, "Its receipt came."
                 )
             else:
-                detail = f"No receipt yet: {row.receiver} is down or behind. It is resent if lost."
+                cause = why_unconfirmed(runtime, row.receiver)
+                detail = f"No receipt yet: {cause} It is resent if lost."
                 yield Step(row.id, Stage.CONFIRMED, Progress.WAITING, None, detail)
 
 
-def _job_step(row: Row) -> Step:
+def _job_step(runtime: Runtime, row: Row) -> Step:
     job = view_of(JobRow, jobs.described(row))
-    ended = Progress.DONE if job.finished_at else Progress.WAITING
     detail = f"{job.kind} (job {job.id}) is {job.state}." + (f" {job.error}" if job.error else "")
-    progress = _JOB_PROGRESS.get(job.state, ended)
+    progress = Progress.FAILED if job.finished_at else Progress.WAITING
+    if job.state is JobState.COMPLETED:
+        progress = Progress.DONE
+    elif job.run_at and job.kind not in runtime.jobs.kinds:
+        detail += " This replica lacks its kind."
+    elif job.run_at:
+        detail += f" It is due at {job.run_at:%F %T} UTC."
     return Step(row["event_id"], Stage.JOB, progress, job.finished_at, detail)
 
 

@@ -18,6 +18,12 @@ class Items(Struct, Generic[Item]):
     items: list[Item]
 
 
+class Listing(Items[Item]):
+    """A page, for a client that has no use for the HTTP server's imports."""
+
+    next_before: int | None
+
+
 class AlertCode(StrEnum):
     BROKER_DOWN = "broker_down"
     RELAY_OFF = "relay_off"
@@ -152,6 +158,7 @@ class JobRow(Struct):
     id: int
     kind: str
     state: JobState
+    subscribed: bool
     dead_letter: bool
     """A subscriber's job that was discarded."""
     event_id: UUID | None

@@ -20,6 +20,8 @@ class RefusalFilter(Struct):
     source: str | None
     reason: str | None
     since: datetime | None
+    name: str | None
+    event_id: UUID | None
 
 
 # Ids begin with the time at which they were made.
@@ -35,13 +37,13 @@ _REFUSALS = """
 from refusal
 where verdict = coalesce($1, verdict) and ($2::text is null or source = $2)
     and reason = coalesce($3, reason) and last_seen_at >= coalesce($4, last_seen_at)
-    and id > $5 and id <= $6
+    and coalesce(name, '') like $5 and ($6::uuid is null or event_id = $6) and id > $7 and id <= $8
     and not exists (select from event where event.id = event_id and stored_at > last_seen_at)
 """
-_LIST = f"select * {_REFUSALS} order by id desc limit $7 + 1"
+_LIST = f"select * {_REFUSALS} order by id desc limit $9 + 1"
 _COUNT = f"select count(*), coalesce(max(id), 0) {_REFUSALS}"
 _DISMISS = (
-    f"delete from refusal where id in (select id {_REFUSALS} order by id limit $7) returning id"
+    f"delete from refusal where id in (select id {_REFUSALS} order by id limit $9) returning id"
 )
 _BY_ID = "select * from refusal where id = $1"
 _DISMISS_ONE = "delete from refusal where id = $1 returning *"
@@ -102,7 +104,8 @@ async def newest_catalogs(database: Queries) -> dict[str, Catalog]:
 
 
 def _values(chosen: RefusalFilter) -> tuple[Any, ...]:
-    return chosen.verdict, chosen.source, chosen.reason, chosen.since
+    name = like(chosen.name)
+    return chosen.verdict, chosen.source, chosen.reason, chosen.since, name, chosen.event_id
 
 
 def _described(row: Row | None) -> dict[str, Any]:

@@ -22,8 +22,10 @@ def _filter(
     source: Word = None,
     reason: Word = None,
     since: Since = None,
+    name: Name = None,
+    event_id: FromQuery[UUID | None] = None,
 ) -> RefusalFilter:
-    return RefusalFilter(verdict, source, reason, zoned(since))
+    return RefusalFilter(verdict, source, reason, zoned(since), name, event_id)
 
 
 @get("/events", summary="List stored events, without their payloads")
