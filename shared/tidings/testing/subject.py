@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
 
 from tidings.broker import subjects
 from tidings.events.declarations import Event, declaration_of
-from tidings.events.envelope import Envelope, Owner, Resource, decode_envelope
+from tidings.events.envelope import Envelope, Owner, Resource, decode_envelope, portable
 from tidings.events.patterns import matches
 from tidings.events.source import Source
-from tidings.events.verdicts import check_credentials
+from tidings.events.verdicts import check_credentials, check_fields
 from tidings.inbox.inbox import Incoming
 from tidings.jobs.kinds import Job, policy_of
+from tidings.jobs.outcomes import FAILURES, Outcome
 from tidings.runtime.runtime import Runtime
 from tidings.stack.keys import mint_token
 from tidings.subscribers.deliveries import Deliveries
@@ -27,9 +29,11 @@ _EMITTED = "select body from tidings_outbox where receiver = $1 and name like $2
 _ENQUEUED = "select args from tidings_job where kind = $1 and finished_at is null order by id"
 _DUE_NOW = "update tidings_job set run_at = now() where state in ('pending', 'retryable')"
 _FAILURES = """
-select id, attempt, kind, attempts -> -1 ->> 'error' from tidings_job
-where state in ('retryable', 'discarded')
+select id, (each ->> 'attempt')::integer, kind, each ->> 'error'
+from tidings_job, jsonb_array_elements(attempts) as each where each ->> 'outcome' = any($1::text[])
 """
+_STARTS = "select sum(attempt) from tidings_job"
+_UNKNOWN = "select distinct kind from tidings_job where finished_at is null and kind <> all($1)"
 
 
 @dataclass
@@ -46,7 +50,7 @@ class ServiceUnderTest:
         return {"Authorization": f"Bearer {token}"}
 
     async def emitted(self, event: type[Event] | None = None) -> list[Envelope]:
-        """The committed events, oldest first. One that the relay would block fails the test."""
+        """The committed events, oldest first. A value that would be refused fails the test."""
         __tracebackhide__ = True
         name = declaration_of(event).name.replace("_", r"\_") if event else "%"
         rows = await self.runtime.database.fetch(_EMITTED, subjects.STORE, name)
@@ -54,6 +58,9 @@ class ServiceUnderTest:
         for envelope in envelopes:
             if refusal := check_credentials(envelope):
                 raise AssertionError(f"{envelope.name}: `{refusal.field}` looks like a credential")
+            declared = self.runtime.source.catalog.events.get(envelope.name)
+            if declared and (refusal := check_fields(envelope.payload_summary, declared)):
+                raise AssertionError(f"{envelope.name}: `{refusal.field}` would be rejected")
         return envelopes
 
     async def assert_emitted(
@@ -62,7 +69,10 @@ class ServiceUnderTest:
         """Exactly `times` such events have these values, given by their names in the class."""
         __tracebackhide__ = True
         wire_names = dict(zip(event.__struct_fields__, event.__struct_encode_fields__, strict=True))
-        wanted = {wire_names[name]: msgspec.to_builtins(value) for name, value in fields.items()}
+        if unknown := fields.keys() - wire_names:
+            raise AssertionError(f"{event.__name__} has no field `{min(unknown)}`")
+        wanted = {wire_names[name]: _as_it_travels(value) for name, value in fields.items()}
+        owner = owner and Owner(*map(str, owner))
         seen = [(each.owner, each.payload_summary) for each in await self.emitted(event)]
         count = sum(
             owner in (None, its_owner) and wanted.items() <= payload.items()
@@ -107,20 +117,25 @@ class ServiceUnderTest:
         """
         __tracebackhide__ = True
         database, jobs = self.runtime.database, self.runtime.jobs
-        earlier = {tuple(row) for row in await database.fetch(_FAILURES)}
+        if not jobs.workers:
+            raise AssertionError("A service with the role `api` runs no jobs")
+        earlier = await self._failures()
         if scheduled:
             await database.execute(_DUE_NOW)
         for _ in range(_MOST_ROUNDS):
+            starts = await database.fetchval(_STARTS)
             for worker in jobs.workers:
                 await worker.run_once()
-            tasks = [a.task for worker in jobs.workers for a in worker.running if a.task]
-            if not tasks and not jobs.recorder.unrecorded:
-                break
-            await asyncio.gather(*tasks)
+            await asyncio.gather(*[a.task for w in jobs.workers for a in w.running if a.task])
             await jobs.recorder.run_once()
+            # A quick job has left `running` by now, so the table says whether any was started.
+            if await database.fetchval(_STARTS) == starts and not jobs.recorder.unrecorded:
+                break
         else:
             raise AssertionError(f"Jobs are still due after {_MOST_ROUNDS} rounds")
-        failures = {tuple(row) for row in await database.fetch(_FAILURES)} - earlier
+        if unknown := await database.fetchval(_UNKNOWN, [*jobs.kinds]):
+            raise AssertionError(f"{unknown} would never run: add it to the service's `jobs`")
+        failures = await self._failures() - earlier
         if failures and not may_fail:
             raise AssertionError(
                 "\n".join(f"{kind}: {error}" for *_, kind, error in sorted(failures))
@@ -132,3 +147,13 @@ class ServiceUnderTest:
         async with self.runtime.transaction() as tx:
             await tx.enqueue(self.runtime.jobs.periodic[policy_of(kind).name].job)
         await self.run_jobs()
+
+    async def _failures(self) -> set[tuple[Any, ...]]:
+        rows = await self.runtime.database.fetch(_FAILURES, [*FAILURES, Outcome.DISCARDED])
+        return {tuple(row) for row in rows}
+
+
+def _as_it_travels(value: object) -> object:
+    if isinstance(value, datetime):
+        value = value.astimezone(UTC)
+    return portable(value) if isinstance(value, int) else msgspec.to_builtins(value)
