@@ -17,7 +17,7 @@ def catalog(name: ServiceName) -> None:
     """Print what a service declares, to commit as its promise to consumers."""
     if not (found := _catalogs([name])):
         raise SetupError(f"{name} has no catalog.")
-    print(msgspec.json.format(found[0].encode()).decode())
+    typer.echo(msgspec.json.format(found[0].encode()))
 
 
 def asyncapi(
@@ -25,7 +25,7 @@ def asyncapi(
 ) -> None:
     """Print an AsyncAPI 3 document for these services, or for all that are installed."""
     document = asyncapi_document(_catalogs(names or installed_services()))
-    print(msgspec.json.format(msgspec.json.encode(document)).decode())
+    typer.echo(msgspec.json.format(msgspec.json.encode(document)))
 
 
 def _catalogs(names: list[str]) -> list[Catalog]:

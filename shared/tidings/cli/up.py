@@ -1,5 +1,6 @@
 """`tidings up`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,6 +30,8 @@ def up(
 
     targets = {name: name for name in installed_services()}
     for target in own or []:
+        if target in installed_services() and any(Path().glob(f"{target}.py")):
+            raise SetupError(f"{target} is an installed service. For yours: --with {target}.py")
         name = load_service(target).name
         if targets.setdefault(name, target) != target:
             raise SetupError(f"Both {targets[name]} and {target} call their service {name}.")

@@ -75,6 +75,7 @@ def _run(connection: Connection, history: str | None, down_to: str | None) -> st
             else:
                 upgrade_library(to=latest_library_step())
             return f"{step:04}" if (step := _current_step()) else None
+    latest = latest_revision(history)
     config = Config(attributes={"connection": connection})
     for option, path in [
         ("script_location", Path(__file__).with_name("alembic")),
@@ -86,12 +87,14 @@ def _run(connection: Connection, history: str | None, down_to: str | None) -> st
     current = MigrationContext.configure(connection).get_current_revision
     if down_to:
         command.downgrade(config, down_to)
-    elif (current() or "") < latest_revision(history):  # Alembic fails on a newer database.
+    elif (current() or "") < latest:  # Alembic fails on a newer database.
         command.upgrade(config, "head")
     return current()
 
 
 def _current_step() -> int:
+    if op.get_context().as_sql:
+        raise CommandError("Tidings' steps read the database: run this revision without --sql")
     query = op.get_bind().exec_driver_sql
     if query("select to_regclass('tidings_schema') is null").scalar():
         return 0

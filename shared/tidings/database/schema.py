@@ -18,7 +18,11 @@ def latest_library_step() -> int:
 
 def latest_revision(history: str) -> str:
     """Revisions are numbered `0001`, `0002`, ..., and each file starts with its number."""
-    names = [f.name for f in files(history).iterdir() if re.match(r"[^_].*\.py$", f.name)]
+    try:
+        folder = files(history)
+    except (ModuleNotFoundError, TypeError):
+        raise SetupError(f"`migrations` must name a package, and {history} is none") from None
+    names = [f.name for f in folder.iterdir() if re.match(r"[^_].*\.py$", f.name)]
     if not names or not all(re.match(r"\d{4}_", name) for name in names):
         raise SetupError(
             f"{history} must hold revisions 0001, 0002, ... in files such as 0001_accounts.py. If"

@@ -36,16 +36,17 @@ def read_catalog_file(content: bytes) -> tuple[str, list[Declaration]]:
         file = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _File)
     except UnicodeDecodeError:
         raise DeclarationError("The catalog file is not UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise DeclarationError(f"The catalog file is not TOML: {error}") from None
     except msgspec.ValidationError as error:
         raise DeclarationError(f"A catalog has `source` and [[event]] tables: {error}") from None
+    except (ValueError, RecursionError) as error:  # An endless number is no TOMLDecodeError.
+        raise DeclarationError(f"The catalog file is not TOML: {error}") from None
     declarations, faults = [], []
     for number, table in enumerate(file.event, 1):
         try:
             declarations.append(_declaration(msgspec.convert(table, _Event)))
         except msgspec.ValidationError as error:
-            faults.append(f"{table.get('name', f'Event {number}')}: {error}")
+            name = table.get("name")
+            faults.append(f"{name if isinstance(name, str) else f'Event {number}'}: {error}")
         except DeclarationError as error:
             faults.append(str(error))
     if faults:
@@ -59,7 +60,9 @@ def _declaration(event: _Event) -> Declaration:
         label = f"{event.name}: the field `{name}`"
         if not showable(name):
             raise DeclarationError(f"{label} must be named with letters, digits and _")
-        text = str(spelled).strip()
+        if not isinstance(spelled, str):
+            raise DeclarationError(f'{label} takes its type as text, such as "string"')
+        text = spelled.strip()
         kind = _one_of(_FIELD_TYPES, text.removesuffix("?"), label, ", with ? if it may be null")
         fields[name] = Field(FieldType(kind), optional=text.endswith("?"))
     return declare(

@@ -1,10 +1,12 @@
 """Finds services by name, through entry points, so that the library imports none of them."""
 
-import pkgutil
+import os
 import sys
 from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 
 from tidings.errors import DeclarationError, SetupError
 from tidings.events.catalog_file import read_catalog_file
@@ -25,7 +27,7 @@ def load_service(target: str) -> Service | Site:
         if isinstance(service, Site):
             return service
         service.source("en", service.jobs)  # Shows its mistakes before anything starts.
-    except (OSError, ModuleNotFoundError, DeclarationError) as error:
+    except (OSError, ImportError, SyntaxError, DeclarationError) as error:
         raise SetupError(f"Cannot load {target}:\n{error}") from error
     return replace(service, loaded_as=target)
 
@@ -41,23 +43,38 @@ def _from_file(path: Path) -> Service:
 
 def _from_code(target: str) -> Service | Site:
     if target in installed_services():
-        module, _, attribute = entry_points(group=_GROUP)[target].value.partition(":")
+        name, _, attribute = entry_points(group=_GROUP)[target].value.partition(":")
+        module = import_module(name)
     else:
         place, _, attribute = target.partition(":")
-        path = Path(place.removesuffix(".py")).absolute()
-        sys.path.insert(0, str(path.parent))
-        module = path.name
-    try:
-        found = getattr(pkgutil.resolve_name(f"{module}:"), attribute or "service", None)
-    except (ModuleNotFoundError, ValueError) as error:
-        if isinstance(error, ModuleNotFoundError) and not module.startswith(error.name or ""):
-            raise
-        if isinstance(error, ValueError) and module.replace(".", "").isidentifier():
-            raise
-        raise SetupError(
-            f"There is no service {target!r}. Installed: {', '.join(installed_services())}."
-            " Name one of your own by its module, its file, or its catalog file."
-        ) from None
+        module = _import(place)
+    found = getattr(module, attribute or "service", None)
     if not isinstance(found, Service | Site):
         raise SetupError(f"{target} has no `{attribute or 'service'} = tidings.Service(...)`")
     return found
+
+
+def _import(place: str) -> ModuleType:
+    path = Path(
+        os.path.normpath(Path(place.removesuffix(".py").removesuffix("__init__")).absolute())
+    )
+    own_file = next(filter(Path.is_file, [path / "__init__.py", Path(f"{path}.py")]), None)
+    name, root = path.name, path.parent
+    while own_file and (root / "__init__.py").is_file():  # It may import from its package.
+        name, root = f"{root.name}.{name}", root.parent
+    sys.path.insert(0, str(root))
+    missing = SetupError(
+        f"There is no service {place!r}. Installed: {', '.join(installed_services())}."
+        " Name one of your own by its module, its file, or its catalog file."
+    )
+    if not all(name.split(".")):
+        raise missing
+    try:
+        module = import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise
+    if own_file and not own_file.samefile(getattr(module, "__file__", None) or root):
+        raise SetupError(f"Python has another module called {name}. Rename {own_file}.")
+    return module

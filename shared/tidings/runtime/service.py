@@ -1,9 +1,10 @@
 """The definition of a service."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from tidings.errors import DeclarationError
 from tidings.events.declarations import Declaration, Event
 from tidings.events.source import Source
 from tidings.jobs.kinds import Job
@@ -35,6 +36,12 @@ class Service:
     """Called before anything connects, to read settings and add parts, jobs and loops."""
     loaded_as: str = ""
     """What the command line calls it, if not by its name."""
+
+    def __post_init__(self) -> None:
+        for name in ("events", "jobs", "periodic", "unsubscribe", "routes"):
+            value = getattr(self, name)
+            if isinstance(value, str) or not isinstance(value, Collection):
+                raise DeclarationError(f"{self.name}: `{name}` takes a list: {name}=[...]")
 
     def source(self, locale: str, kinds: Iterable[type[Job]] = ()) -> Source:
         return Source(
