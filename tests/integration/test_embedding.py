@@ -1,5 +1,6 @@
 """Tidings inside an application that has its own connections and its own Alembic history."""
 
+import asyncio
 import subprocess
 import sys
 from contextlib import suppress
@@ -17,8 +18,11 @@ from tests.harness.guides import samples
 from tests.harness.jobs import Scripted, job_in
 from tests.harness.shop import ALICE, ORDER, OrderChanged
 from tests.harness.sse import follow
-from tests.harness.system import run_tidings
 from tidings import Audience, DeclarationError, Notification, Outbox, Resource
+from tidings.cli.up import up
+from tidings.database.migrations import migrate
+from tidings.errors import SetupError
+from tidings.runtime.registry import load_service
 
 OUTBOX = Outbox(jobs.service)
 
@@ -82,6 +86,19 @@ async def test_an_application_that_is_ahead_of_its_relay_is_still_relayed(system
         assert await stream.values("type", 1) == ["newer"]
 
 
+@pytest.mark.parametrize("isolation", ["read_committed", "repeatable_read"])
+async def test_writers_with_a_new_catalog_neither_wait_for_nor_fail_each_other(system, isolation):
+    pool = await system.database("shop")
+    async with pool.acquire() as slow, pool.acquire() as quick:
+        async with slow.transaction(isolation=isolation):
+            await OUTBOX.within(slow).emit(OrderChanged(), owner=ALICE)
+            async with quick.transaction(isolation=isolation):
+                await quick.execute("set local lock_timeout = '1s'")
+                await OUTBOX.within(quick).emit(OrderChanged(), owner=ALICE)
+        kept = "select count(*) from tidings_outbox join tidings_catalog on hash = catalog"
+        assert await slow.fetchval(kept) == 2
+
+
 async def test_the_guides_revision_and_session_code_work_on_an_existing_database(system):
     class OrderPaid(Notification, name="shop.order.paid"):
         pass
@@ -103,7 +120,7 @@ async def test_the_guides_revision_and_session_code_work_on_an_existing_database
         await connection.run_sync(Base.metadata.create_all)
         await connection.execute(text("create table alembic_version as select 'ae1027a6acf' as v"))
         await connection.run_sync(revise, "upgrade")
-    async with AsyncSession(engine, expire_on_commit=False) as session:
+    async with AsyncSession(engine, expire_on_commit=False, autoflush=False) as session:
         session.add(order := Order(id=1))
         await session.commit()
         await guide["pay"](session, order)
@@ -134,13 +151,41 @@ async def test_an_api_replica_leaves_its_jobs_to_a_worker(system):
     assert (await worker.client().get("/api/v1/market/assets")).status_code == 404
 
 
-async def test_a_service_that_cannot_be_loaded_says_why(tmp_path):
-    (tmp_path / "empty.py").write_text("")
-    (tmp_path / "needy.py").write_text("import not_installed")
-    for name, words in [
-        ("empty", "has no `service"),
-        ("needy", "not_installed"),
-        ("x", "no service"),
-    ]:
-        status, output = await run_tidings(["migrate", f"{tmp_path}/{name}.py"], {})
-        assert (status, words in output, "Traceback" in output) == (1, True, False), output
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "words"),
+    [
+        ("empty", "", "has no `service"),
+        ("needy", "import need", "No module named 'need'"),
+        ("broken", "\ndef (", r"broken\.py, line 2"),
+        ("queue", "", "another module called queue"),
+        ("unlisted", "from tidings import *; Service('a', events=Done)", "`events` takes a list"),
+    ],
+)
+def test_a_service_that_cannot_be_loaded_says_why(folder, name, code, words):
+    (folder / f"{name}.py").write_text(code)
+    with pytest.raises(SetupError, match=words):
+        load_service(name)
+
+
+def test_a_file_in_a_package_may_import_its_neighbours(folder):
+    (package := folder / "src/existing").mkdir(parents=True)
+    (package / "__init__.py").write_text("from tidings import Service")
+    (package / "wiring.py").write_text("from . import Service; mine = Service('mine')")
+    assert load_service("src/existing/wiring.py:mine").name == "mine"
+    with pytest.raises(SetupError, match="There is no service"):
+        load_service("src/existing/wirring.py")
+
+
+async def test_a_misnamed_history_and_a_file_named_like_a_built_in_are_reported(system, folder):
+    with pytest.raises(SetupError, match="must name a package"):
+        await migrate(await system.database_url("shop"), "no_such.revisions")
+    (folder / "events.py").write_text("")
+    with pytest.raises(SetupError, match=r"--with events\.py"):
+        await asyncio.to_thread(up, own=["events"], data_dir=folder / "events.py/unusable")

@@ -2,9 +2,11 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
 from uuid import UUID
 
 import asyncpg
+import msgspec
 import pytest
 
 from tests.harness import shop
@@ -16,6 +18,7 @@ from tidings.events.catalog_file import read_catalog_file
 from tidings.events.envelope import decode_envelope
 from tidings.events.source import Source
 from tidings.keys import digest
+from tidings.outbox import catalogs
 
 BILLING = (ROOT / "docs/examples/billing.toml").read_text().replace("billing", "shop")
 PAID = {"cents": 1, "paidAt": "2026-01-01T08:00:00+08:00"}
@@ -44,7 +47,7 @@ async def test_the_function_writes_what_the_library_would(system):
     assert envelope.resource_id == str(2**53 + 1)
     payload = envelope.payload_summary
     assert (payload["message"], payload["cents"]) == ("账单已支付", str(2**60))
-    assert payload["paidAt"] == "2026-01-01T00:00:00.000000Z"
+    assert payload["paidAt"] == "2026-01-01T00:00:00Z"
 
 
 async def test_a_mistake_is_named_and_a_value_fails_no_write(system):
@@ -52,8 +55,10 @@ async def test_a_mistake_is_named_and_a_value_fails_no_write(system):
     for payload, words in [
         (PAID | {"card": "4111"}, "shop.invoice.paid: `card` is not a declared field"),
         (PAID | {"cents": 1.5}, "`cents` must be of type integer"),
+        (PAID | {"cents": "many"}, "`cents` must be of type integer"),
         (PAID | {"note": {"a": 1}}, "`note` must be of type string"),
         (PAID | {"paidAt": "2026-01-01 08:00"}, "`paidAt` must be of type time"),
+        (PAID | {"paidAt": "2026-02-30T08:00Z"}, "`paidAt` must be of type time"),
         ({"cents": 1}, "`paidAt` must be"),
         (PAID | {"message": "Mine"}, "`message` is not a declared field"),
         ([], "must be a JSON object"),
@@ -62,7 +67,23 @@ async def test_a_mistake_is_named_and_a_value_fails_no_write(system):
             await emit(database, payload)
     with pytest.raises(asyncpg.InvalidParameterValueError, match=r"shop\.refund: no such event"):
         await emit(database, name="shop.refund")
+    with pytest.raises(asyncpg.InvalidParameterValueError, match="name is null"):
+        await emit(database, [], name=None)
     assert await emit(database, PAID | {"note": "password=hunter2hunter2" * 1000})
+
+
+async def test_the_documented_grants_are_enough(system, postgres):
+    await system.open(service_from(BILLING))
+    name = urlsplit(await system.database_url("shop")).path[1:]
+    admin = await asyncpg.connect(postgres.admin_url, database=name)
+    system.exits.push_async_callback(admin.close)  # Which rolls the role back.
+    await admin.execute("""
+        begin; create role application;
+        grant select on tidings_catalog to application;
+        grant insert on tidings_outbox to application;
+        set role application
+    """)
+    assert await emit(admin, PAID, ", 'invoice', 7")
 
 
 async def test_the_promises_hold_for_events_written_before_the_sidecar_ever_ran(system, events):
@@ -90,19 +111,56 @@ async def test_the_promises_hold_for_events_written_before_the_sidecar_ever_ran(
     assert await database.fetchval("select count(*) from tidings_outbox where failures > 0") == 1
 
 
-async def test_an_earlier_catalog_is_accepted_only_while_it_is_in_use(system):
+async def test_an_earlier_catalog_fails_no_write_until_it_is_retired(system):
     old = await system.open(service_from(BILLING))
-    new = await system.open(service_from(BILLING.replace("cents", "amount")))
-    renamed = {"amount": 1, "paidAt": PAID["paidAt"]}
-    await emit(new.database, PAID)
-    await emit(new.database, renamed)
-    used = await new.database.fetch("select catalog from tidings_outbox order by seq")
+    text = BILLING.replace("cents", "amount")
+    new = await system.open(service_from(text))
+    database, renamed = new.database, {"amount": 1, "paidAt": PAID["paidAt"]}
+    assert await catalogs.retire_others(database, new.source) == 1  # Its sidecar still runs.
+    await database.execute("update tidings_catalog set seen_at = now() - interval '1 day'")
+    await new.announcer.note_in_use()
+    await emit(database, PAID)
+    await emit(database, renamed)
+    used = await database.fetch("select catalog from tidings_outbox order by seq")
     assert [row[0] for row in used] == [old.source.catalog_hash, new.source.catalog_hash]
 
-    await new.database.execute("update tidings_catalog set seen_at = now() - interval '3 min'")
-    await new.announcer.note_in_use()
+    (file := system.directory / "shop.toml").write_text(text)
+    environment = {"TIDINGS_DATABASE_URL": await system.database_url("shop")}
+    assert (await run_tidings(["migrate", str(file), "--retire-others"], environment))[0] == 0
+    await emit(database, renamed)
     with pytest.raises(asyncpg.InvalidParameterValueError, match="amount"):
-        await emit(new.database, PAID)
+        await emit(database, PAID)
+
+
+async def test_a_migration_chooses_the_catalog_and_a_sidecar_its_locale(system):
+    old = await system.open(service_from(BILLING), locale="zh-CN")
+    new = await system.open(service_from(BILLING.replace('"webhooks"', '"internal"')))
+
+    async def written():
+        query = "select catalog, body::json #>> '{payloadSummary,message}' from tidings_outbox"
+        return tuple(
+            await old.database.fetchrow(f"{query} where id = $1", await emit(old.database))
+        )
+
+    await old.announcer.register()  # A restart, in the middle of the deploy.
+    assert await written() == (new.source.catalog_hash, "Invoice paid")
+    await catalogs.prefer(old.database, old.service.source("en"))  # A rollback.
+    assert await written() == (old.source.catalog_hash, "账单已支付")
+
+
+async def test_an_odd_value_fails_no_write_and_shows_nothing_early(system):
+    runtime = await system.open(service_from(BILLING.replace('"string?"', '"number?"')))
+
+    async def body(*arguments):
+        query = "select body from tidings_outbox where id = $1"
+        return await runtime.database.fetchval(query, await emit(runtime.database, *arguments))
+
+    odd = {"cents": str(2**60), "note": "NaN", "paidAt": "infinity"}
+    payload = json.loads(await body(odd))["payloadSummary"]
+    assert payload.items() >= (odd | {"note": None}).items()
+    for time in ("infinity", "10000-01-01"):
+        with pytest.raises(msgspec.ValidationError, match="visibleAt"):  # So, a dead letter.
+            decode_envelope(await body(PAID, f", visible_at => '{time}'"))
 
 
 def test_a_file_reads_the_same_however_it_was_saved():
@@ -124,6 +182,9 @@ def test_a_file_reads_the_same_however_it_was_saved():
         ("shop.export.done", "shop.invoice.paid", "shop.invoice.paid is declared twice"),
         ("shop.export.done", "other.done", "other.done must start with `shop.`"),
         ("[[event]]", "[[events]]", "unknown field `events`"),
+        pytest.param("= 5", "= " + "9" * 5000, "not TOML", id="endless"),
+        pytest.param("cents =", "a." * 1100 + "a =", "the field `a`", id="deep field"),
+        pytest.param("name =", "name" + ".a" * 1100 + " =", "Event 1", id="deep name"),
         ('"done"', "done", "not TOML.*line 12"),
     ],
 )

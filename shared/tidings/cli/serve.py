@@ -48,10 +48,16 @@ def migrate(
         str | None,
         typer.Option(help="Go back to this revision (or `base`), dropping what came after it."),
     ] = None,
+    retire_others: Annotated[
+        bool,
+        typer.Option("--retire-others", help="Make tidings_emit refuse other versions' catalogs."),
+    ] = False,
 ) -> None:
     """Bring a service's database up to date. Replicas may run it at the same time."""
     from tidings.database import migrations
 
+    if retire_others and (down_to or not is_catalog_file(name)):
+        raise SetupError("--retire-others goes with a catalog file, and without --down-to.")
     service = load_service(name)
     if isinstance(service, Site):
         print(f"{name} has no database.")
@@ -59,15 +65,21 @@ def migrate(
     url = read_settings(DatabaseSettings, os.environ).database_url
     revision = uvloop.run(migrations.migrate(url, service.migrations, down_to=down_to))
     if is_catalog_file(name) and not down_to:
-        uvloop.run(_register(url, service))
+        uvloop.run(_register(url, service, retire_others))
     print(f"The database of {service.name} is at revision {revision or 'base'}.")
 
 
-async def _register(url: str, service: Service) -> None:
+async def _register(url: str, service: Service, retire_others: bool) -> None:
     """So that the application can emit before its sidecar has ever run."""
     database = Database(url, name=f"tidings-{service.name}", size=1, timeout=30)
     await database.open()
     try:
-        await catalogs.register(database, service.source(os.environ.get("TIDINGS_LOCALE") or "en"))
+        source = service.source(os.environ.get("TIDINGS_LOCALE", "").strip() or "en")
+        await catalogs.prefer(database, source)
+        if retire_others and (left := await catalogs.retire_others(database, source)):
+            raise SetupError(
+                f"Not retired: {left} that a relay has run with in the last two minutes."
+                " Finish the deploy, then run this again."
+            )
     finally:
         database.close()

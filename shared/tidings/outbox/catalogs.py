@@ -6,19 +6,68 @@ from tidings.database.pool import Queries
 from tidings.events.catalog import Audience
 from tidings.events.source import Source
 
+# An old relay that restarts must not put its catalog, with its wider audiences, first again.
 _REGISTER = """
-insert into tidings_catalog (hash, body, declarations, registered_at, seen_at)
+insert into tidings_catalog as kept (hash, body, declarations, registered_at, seen_at)
 values ($1, $2, $3, now(), now())
 on conflict (hash) do update set confirmed = false, announcements = 0, announce_at = now(),
-    unmatched = '{}', declarations = $3, registered_at = now(), seen_at = now()
+    unmatched = '{}', declarations = $3, seen_at = now(),
+    registered_at = coalesce(nullif(kept.registered_at, '-infinity'), now())
 """
-_KEEP = "insert into tidings_catalog (hash, body) values ($1, $2) on conflict do nothing"
-_IS_KEPT = "select true from tidings_catalog where hash = $1"
+# The messages stay in the relay's locale, which a migration may not have been given.
+_PREFER = """
+insert into tidings_catalog as kept (hash, body, declarations, registered_at)
+values ($1, $2, $3, now())
+on conflict (hash) do update
+set registered_at = now(), declarations = coalesce(nullif(kept.declarations, '{}'), $3)
+"""
+_RETIRE = """
+with idle as (
+    update tidings_catalog set declarations = '{}'
+    where hash <> $1 and seen_at < now() - interval '2 minutes' returning hash
+)
+select count(*) from tidings_catalog
+where hash <> $1 and declarations <> '{}' and hash not in (select hash from idle)
+"""
+_OFFER = "insert into tidings_catalog_offer (hash, body) values ($1, $2)"
+_IS_KEPT = """
+select exists (select from tidings_catalog where hash = $1)
+    or exists (select from tidings_catalog_offer where hash = $1)
+"""
 _STILL_IN_USE = "update tidings_catalog set seen_at = now() where hash = $1"
+_CLEAR_OFFERS = """
+with offered as (delete from tidings_catalog_offer returning hash, body)
+insert into tidings_catalog (hash, body) select * from offered on conflict do nothing
+"""
 
 
 async def register(database: Queries, source: Source) -> None:
-    """Makes it the current one, and has it announced."""
+    """Keeps the catalog of a process that is starting, and has it announced."""
+    await database.execute(_REGISTER, *_row(source))
+
+
+async def prefer(database: Queries, source: Source) -> None:
+    """Makes it the one that `tidings_emit` tries first."""
+    await database.execute(_PREFER, *_row(source))
+
+
+async def retire_others(database: Queries, source: Source) -> int:
+    """Takes them from `tidings_emit`, and returns how many stay because a relay runs with them."""
+    return int(await database.fetchval(_RETIRE, source.catalog_hash))
+
+
+async def keep(connection: Queries, source: Source) -> None:
+    """For an application that is ahead of its relay. It takes no lock before the commit."""
+    if not await connection.fetchval(_IS_KEPT, source.catalog_hash):
+        await connection.execute(_OFFER, source.catalog_hash, source.catalog.encode().decode())
+
+
+async def note_in_use(database: Queries, source: Source) -> None:
+    await database.execute(_STILL_IN_USE, source.catalog_hash)
+    await database.execute(_CLEAR_OFFERS)
+
+
+def _row(source: Source) -> tuple[str, str, str]:
     declarations = {
         name: {
             "eventType": each.declared.event_type,
@@ -29,14 +78,4 @@ async def register(database: Queries, source: Source) -> None:
         for name, each in source.declarations.items()
     }
     body, encoded = source.catalog.encode().decode(), msgspec.json.encode(declarations).decode()
-    await database.execute(_REGISTER, source.catalog_hash, body, encoded)
-
-
-async def keep(connection: Queries, source: Source) -> None:
-    """For an application that is ahead of its relay. It locks nothing once the catalog is there."""
-    if not await connection.fetchval(_IS_KEPT, source.catalog_hash):
-        await connection.execute(_KEEP, source.catalog_hash, source.catalog.encode().decode())
-
-
-async def note_in_use(database: Queries, source: Source) -> None:
-    await database.execute(_STILL_IN_USE, source.catalog_hash)
+    return source.catalog_hash, body, encoded

@@ -1,8 +1,27 @@
--- What `tidings_emit` needs to know of each event, and when a process last ran with this catalog.
+-- What `tidings_emit` needs to know of each event, and when a relay last ran with this catalog.
 alter table tidings_catalog
     add column declarations jsonb not null default '{}',
     add column registered_at timestamptz not null default '-infinity',
     add column seen_at timestamptz not null default '-infinity';
+
+-- An application that is ahead of its relay offers its catalog, which is kept as it commits. Were
+-- it inserted at once, every other transaction that emits would wait for this one, or deadlock.
+create table tidings_catalog_offer (
+    id uuid primary key default gen_random_uuid(),
+    hash text not null,
+    body text not null
+);
+create function tidings_keep_catalog() returns trigger
+language plpgsql set search_path from current as $$
+begin
+    insert into tidings_catalog (hash, body) values (new.hash, new.body) on conflict do nothing;
+    return null;
+exception when serialization_failure then
+    -- Kept since this transaction's snapshot. Otherwise the offer stays for the catalog keeper.
+    return null;
+end $$;
+create constraint trigger tidings_keep_catalog after insert on tidings_catalog_offer
+    initially deferred for each row execute function tidings_keep_catalog();
 
 -- The same as tidings.keys.digest.
 create function tidings_digest(variadic parts text[]) returns text language sql immutable as $$
@@ -29,9 +48,20 @@ begin
         return case when abs(value::numeric) <= 9007199254740992 then to_jsonb(trunc(value::numeric))
             else to_jsonb(trunc(value::numeric)::text) end;
     elsif kind = 'string' and wanted = 'time' then
-        return case when plain ~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)$' then
-            to_jsonb(to_char(plain::timestamptz at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'))
-        end;
+        if plain ~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)$' then
+            begin
+                return to_jsonb(replace(to_char(
+                    plain::timestamptz at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'
+                ), '.000000', ''));
+            exception when data_exception then
+                return null;
+            end;
+        end if;
+        -- A timestamptz that RFC 3339 cannot spell is the store's to refuse.
+        return case when plain ~ '^(-?infinity|\d{5,}-.*|.* BC)$' then value end;
+    elsif kind = 'string' and wanted in ('integer', 'number') then
+        return case when plain ~ '^-?[0-9]{16,}$' then tidings_wire_value(to_jsonb(plain::numeric), field)
+            when wanted = 'number' and plain in ('NaN', 'Infinity', '-Infinity') then 'null' end;
     end if;
     return case when kind = wanted then value end;
 end $$;
@@ -60,7 +90,9 @@ declare
     first_fault text;
 begin
     payload := coalesce(payload, '{}');
-    if jsonb_typeof(payload) <> 'object' then
+    if name is null then
+        raise invalid_parameter_value using message = 'The event''s name is null';
+    elsif jsonb_typeof(payload) <> 'object' then
         raise invalid_parameter_value using message = name || ': the payload must be a JSON object';
     elsif (resource_type is null) <> (resource_id is null) or (fact_type is null) <> (fact_id is null)
     then
@@ -68,13 +100,10 @@ begin
             using message = name || ': a resource or a fact needs both its type and its id';
     end if;
 
-    -- In a rolling deploy, the catalogs of both versions are in use.
+    -- Every version's catalog counts until it is retired: whether a sidecar is running with it must
+    -- not decide whether a business write commits.
     for catalog_hash, declared in
-        select hash, declarations -> name from tidings_catalog, (
-            select max(registered_at) as newest, max(seen_at) as latest from tidings_catalog
-        ) as known
-        where (registered_at = newest or seen_at > latest - interval '2 minutes')
-            and declarations ? name
+        select hash, declarations -> name from tidings_catalog where declarations ? name
         order by registered_at desc
     loop
         select jsonb_object_agg(key, wire), min(case
