@@ -234,8 +234,8 @@ async def test_the_overview_and_a_lookup_read_few_rows_under_stale_statistics(sy
         select gen_random_uuid(), 'x.y', repeat('x', 400) from generate_series(1, 5000);
     """)
     read = """
-    select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables
-    where relname = 'tidings_outbox'
+    select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
+    where relname like 'tidings_outbox%'
     """
     async with runtime.queue_database.transaction() as tx:
         before = await tx.fetchval(read)
