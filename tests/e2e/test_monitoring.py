@@ -73,6 +73,7 @@ async def test_metrics_follow_what_happens_and_are_all_documented(system):
         'tidings_webhook_attempts_total{outcome="2xx"} 2.0',
         'tidings_job_attempts_total{kind="events.deliver_webhook",outcome="succeeded"} 2.0',
         "tidings_streams_open 1.0",
+        'tidings_alert{code="dead_letters",service="events"} 0.0',
     ]
 
     async def complete():
