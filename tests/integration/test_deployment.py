@@ -68,6 +68,14 @@ def test_a_second_run_keeps_secrets_settings_and_added_services(folder):
     assert not subprocess.check_output(["git", "status", "--porcelain"], cwd=folder.parent)
 
 
+def test_secrets_in_use_are_not_replaced_when_their_seed_is_missing(folder):
+    (folder / "secrets.json").unlink()
+    before = contents(folder)
+    with pytest.raises(SetupError, match="Put that file back"):
+        secrets(folder)
+    assert contents(folder) == before
+
+
 @pytest.mark.parametrize("name", ["Billing", "a'b", "../a", "", "pg_x", "monitor", "postgres"])
 def test_a_name_that_cannot_work_is_refused_and_not_remembered(folder, name):
     before = contents(folder)

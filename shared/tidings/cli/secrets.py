@@ -13,7 +13,7 @@ from tidings.runtime.registry import installed_services
 from tidings.stack.files import write_private
 from tidings.stack.nats import ADMIN, Node, render_config
 from tidings.stack.ports import CONSOLE
-from tidings.stack.secrets import Secrets, ensure_secrets
+from tidings.stack.secrets import FILE_NAME, Secrets, ensure_secrets
 
 _NAME = re.compile(r"(?!pg_)[a-z][a-z0-9_-]{0,62}")
 _TAKEN = {ADMIN, MONITOR, "nats", "nginx", "databases", "postgres", "template0", "template1"}
@@ -65,6 +65,12 @@ def _check(name: str) -> None:
 
 def _write(data_dir: Path, names: list[str]) -> None:
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (data_dir / FILE_NAME).exists() and any(data_dir.iterdir()):
+        raise SetupError(
+            f"{data_dir} has files but no {FILE_NAME}, and new secrets would replace any that are"
+            " in use. Put that file back, or name an empty folder with --data-dir."
+        )
+    keys = ensure_secrets(data_dir)
     for folder in ("settings", "services", "servers"):
         (data_dir / folder).mkdir(mode=0o700, exist_ok=True)
     yours = {
@@ -75,7 +81,7 @@ def _write(data_dir: Path, names: list[str]) -> None:
     for file, text in yours.items():
         if not (data_dir / file).exists():
             write_private(data_dir / file, text)
-    for file, text in _generated(ensure_secrets(data_dir), names):
+    for file, text in _generated(keys, names):
         write_private(data_dir / file, text)
 
 
