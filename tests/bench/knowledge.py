@@ -6,9 +6,7 @@ It reads peak memory and CPU time from /proc, so it needs Linux.
 import argparse
 import asyncio
 import itertools
-import os
 import random
-import re
 import secrets
 import statistics
 import tempfile
@@ -16,6 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tests.bench.processes import children_of, cpu_seconds, mib
 from tests.harness.knowledge import Source
 from tests.harness.ports import free_port
 from tests.harness.servers import LocalServers
@@ -39,33 +38,14 @@ def write_documents(folder, count):
     return {"rare": words[5000], "Chinese": "".join(characters[:2]), "in all": "everywhere"}
 
 
-def peak_mib(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
-
-
-def children_of(pid):
-    listings = Path(f"/proc/{pid}/task").glob("*/children")
-    return [child for path in listings for child in path.read_text().split()]
-
-
 def children_mib(pid):
     with suppress(OSError, TypeError):  # One has just ended.
         # Until it has started its own program, a child shows its parent's memory.
         return sum(
-            peak_mib(child)
+            mib(child, "VmHWM")
             for child in children_of(pid)
             if b"extraction.py" in Path(f"/proc/{child}/cmdline").read_bytes()
         )
-    return 0
-
-
-def cpu_seconds(pid):
-    """With its children's, whether they have ended or not."""
-    with suppress(OSError):
-        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
-        own = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        return own + sum(map(cpu_seconds, children_of(pid)))
     return 0
 
 
@@ -120,7 +100,7 @@ async def measure(system, postgres_pid, root, count):
 
     cuts = statistics.quantiles(latencies, n=100, method="inclusive")
     print(f"{count:,} items:", ", ".join(f"{name} {seconds[name]:.2f} s" for name in PHASES))
-    print(f"  peak RSS {peak_mib(pid):.0f} MiB, and {max(children):.0f} MiB in extractors")
+    print(f"  peak RSS {mib(pid, 'VmHWM'):.0f} MiB, and {max(children):.0f} MiB in extractors")
     p50, p99, worst = (1e3 * value for value in (cuts[49], cuts[98], max(latencies)))
     print(f"  API p50 {p50:.0f} ms, p99 {p99:.0f} ms, max {worst:.0f} ms")
     for moment in ("at once", "after ANALYZE"):

@@ -1,16 +1,25 @@
 import itertools
-import os
 import socket
+from contextlib import suppress
+from functools import cache
 
-# Below the ephemeral range, so that no outgoing connection takes a stopped server's port.
-_ports = itertools.cycle(range(start := 25000 + os.getpid() % 25 * 300, start + 300))
+_BLOCK = 300
+
+
+@cache
+def _own_block():
+    """Below the ephemeral range, so that no outgoing connection takes a stopped server's port.
+    A process keeps its block's first port, so that no other test process does either."""
+    for first in range(25000, 32500, _BLOCK):
+        with suppress(OSError):
+            claim = socket.create_server(("127.0.0.1", first))
+            return claim, itertools.cycle(range(first + 1, first + _BLOCK))
+    raise RuntimeError("no free block of ports")
 
 
 def free_port():
-    for port in itertools.islice(_ports, 300):
-        try:
+    for port in itertools.islice(_own_block()[1], _BLOCK):
+        with suppress(OSError):
             socket.create_server(("127.0.0.1", port)).close()
-        except OSError:
-            continue
-        return port
+            return port
     raise RuntimeError("no free port")

@@ -141,6 +141,14 @@ class System:
             await ensure_database(self.postgres.admin_url, name, PASSWORD, template=template)
         return self._url(self._databases[service.name])
 
+    async def replace_database(self, service, template):
+        """Before anything has connected: makes the service's database a copy of another."""
+        name = self._databases[definition(service).name]
+        admin = await asyncpg.connect(self.postgres.admin_url)
+        await admin.execute(f"drop database {name}")
+        await admin.close()
+        await ensure_database(self.postgres.admin_url, name, PASSWORD, template=template)
+
     async def database(self, service):
         """A pool on the service's database, to look behind its back."""
         url = await self.database_url(service)

@@ -1,0 +1,78 @@
+"""What is measured, and what each figure is held against."""
+
+from typing import NamedTuple
+
+from tests.bench import footprint, latency, scale, streams, throughput, writing
+
+PEERS = ["nats-outbox", "faststream-outbox"]
+ONCE = {"soak"}
+
+GROUPS = {
+    "relay": {
+        "drain": throughput.drain,
+        "nats-outbox": throughput.drain_by("nats_outbox"),
+        "whole path": throughput.whole_path,
+        "faststream-outbox": throughput.drain_by("faststream_outbox"),
+    },
+    "latency": {"commit to client": latency.commit_to_client, "bare chain": latency.bare_chain},
+    "emit": {
+        "with emit": writing.with_emit,
+        "with insert": writing.with_insert,
+        "with emit, delivered": writing.with_emit_delivered,
+    },
+    "streams": {
+        "streams": streams.tidings(1000),
+        "stock SSE": streams.stock(1000),
+        "lone streams": streams.tidings(10_000),
+        "stock SSE, lone": streams.stock(10_000),
+    },
+    "jobs": {"jobs": throughput.jobs, "PgQueuer": throughput.pgqueuer},
+    "scale": {"1,000,000 rows": scale.holding(1_000_000), "100,000 rows": scale.holding(100_000)},
+    "busy": {"beside a busy resource": latency.beside_a_busy_resource},
+    "rest": {"at rest": footprint.at_rest},
+    "soak": {"soak": footprint.soak},
+}
+
+
+class Target(NamedTuple):
+    ours: str
+    figure: str
+    beside: list[str]
+    """The one with the highest figure counts."""
+    at_least: float = 0
+    at_most: float = 0
+
+
+TARGETS = [
+    Target("drain", "per_second", PEERS, at_least=3),
+    Target("whole path", "per_second", PEERS, at_least=2),
+    Target("commit to client", "p50_ms", ["bare chain"], at_most=3),
+    Target("commit to client", "p99_ms", ["bare chain"], at_most=5),
+    Target("with emit", "per_second", ["with insert"], at_least=0.8),
+    Target("streams", "kib_per_stream", ["stock SSE"], at_most=1),
+    Target("streams", "frames_per_cpu_second", ["stock SSE"], at_least=1.5),
+    Target("lone streams", "kib_per_stream", ["stock SSE, lone"], at_most=1),
+    Target("lone streams", "frames_per_cpu_second", ["stock SSE, lone"], at_least=1.5),
+    Target("jobs", "per_second", ["PgQueuer"], at_least=1),
+    *(
+        Target("1,000,000 rows", figure, ["100,000 rows"], at_most=1.5)
+        for figure in ("ingest_us", "resume_ms", "feed_ms", "overview_ms")
+    ),
+]
+
+
+def compare(medians):
+    for ours, figure, beside, at_least, at_most in TARGETS:
+        if medians.keys() >= {ours, *beside}:
+            best = max(beside, key=lambda name, figure=figure: medians[name][figure])
+            ratio = medians[ours][figure] / medians[best][figure]
+            yield {
+                "measure": ours,
+                "figure": figure,
+                "tidings": medians[ours][figure],
+                "beside": best,
+                "its_figure": medians[best][figure],
+                "ratio": ratio,
+                "target": f"≥ {at_least}" if at_least else f"≤ {at_most}",
+                "met": ratio >= at_least if at_least else ratio <= at_most,
+            }

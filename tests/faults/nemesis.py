@@ -1,0 +1,193 @@
+"""The faults. Each has one target to itself, and those on different targets overlap."""
+
+import asyncio
+import json
+import random
+import signal
+import uuid
+from collections import Counter, defaultdict
+from contextlib import asynccontextmanager, suppress
+
+import asyncpg
+import nats
+import nats.errors
+
+from tests.harness import wire
+
+EVENTS, DELIVERIES = "TIDINGS_EVENTS", "TIDINGS_DELIVERIES"
+_BUSY = ("events", "shop", "audit")
+_WEIGHTS = {
+    "kill_service": 8,
+    "freeze_service": 2,
+    "silence_connections": 2,
+    "kill_nats_node": 3,
+    "stop_nats_cluster": 1,
+    "delete_nats_data": 1,
+    "delete_consumer": 2,
+    "crash_postgres": 1,
+    "cut_postgres_connections": 2,
+    "hold_transaction": 1,
+    "publish_garbage": 1,
+    "publish_duplicates": 1,
+    "publish_oversized": 1,
+}
+KINDS = [*_WEIGHTS]
+
+
+class Nemesis:
+    def __init__(self, installation, lease):
+        self._installation, self._system = installation, installation.system
+        self._past_lease = lease * 1.15
+        self._targets = defaultdict(asyncio.Lock)
+        self.done = Counter()
+
+    async def run(self, chance, count, seconds, kinds):
+        """Every kind comes once before any is drawn by weight."""
+        drawn = chance.choices(kinds, [_WEIGHTS[kind] for kind in kinds], k=count)
+        plan = [*kinds, *drawn][:count]
+        chance.shuffle(plan)
+        async with asyncio.TaskGroup() as tasks:
+            for kind in plan:
+                await asyncio.sleep(seconds / count * chance.uniform(0.2, 1.8))
+                tasks.create_task(self._inflict(kind, random.Random(chance.random())))
+
+    async def _inflict(self, kind, chance):
+        await getattr(self, kind)(chance)
+        self.done[kind] += 1
+
+    def _some_process(self, chance, *, proxied=False):
+        processes = [p for p in self._installation.processes if p.proxies or not proxied]
+        return chance.choices(processes, [4 if p.service in _BUSY else 1 for p in processes])[0]
+
+    async def kill_service(self, chance):
+        process = self._some_process(chance)
+        async with self._targets[process.name]:
+            process.signal(signal.SIGKILL)
+            await asyncio.sleep(3)
+
+    async def freeze_service(self, chance):
+        process = self._some_process(chance)
+        async with self._targets[process.name]:
+            process.signal(signal.SIGSTOP)
+            await asyncio.sleep(self._past_lease)
+            process.signal(signal.SIGCONT)
+
+    async def silence_connections(self, chance):
+        """One replica's open connections to PostgreSQL, or to NATS, carry nothing and stay open."""
+        process = self._some_process(chance, proxied=True)
+        proxies = chance.choice([process.proxies[:1], process.proxies[1:]])
+        stalled = [writer for proxy in proxies for writer in proxy.stall()]
+        await asyncio.sleep(self._past_lease)
+        for writer in stalled:
+            writer.transport.abort()
+
+    async def kill_nats_node(self, chance):
+        async with self._broker_down(chance):
+            await chance.choice(self._system.broker.nodes).kill()
+
+    async def stop_nats_cluster(self, chance):
+        async with self._broker_down(chance):
+            await self._system.broker.kill()
+
+    async def delete_nats_data(self, chance):
+        """With the store paused first, so that the broker holds messages that nobody else has."""
+        stores = [
+            process for process in self._installation.processes if process.service == "events"
+        ]
+        async with self._broker_down(chance), self._targets["events-1"], self._targets["events-2"]:
+            for process in stores:
+                process.signal(signal.SIGSTOP)
+            await asyncio.sleep(1)
+            await self._system.broker.delete_data()
+            for process in stores:
+                process.signal(signal.SIGCONT)
+
+    async def delete_consumer(self, chance):
+        consumer = chance.choice([(EVENTS, "events"), (DELIVERIES, "audit")])
+        await self._on_nats(lambda client: client.jetstream(timeout=2).delete_consumer(*consumer))
+
+    async def crash_postgres(self, chance):
+        async with self._targets["postgres"]:
+            await self._system.postgres.stop(immediate=True)
+            await asyncio.sleep(chance.uniform(0, 3))
+            await self._system.postgres.start()
+
+    async def cut_postgres_connections(self, chance):
+        async with self._targets["postgres"]:
+            admin = await asyncpg.connect(self._system.postgres.admin_url)
+            await admin.execute(
+                "select pg_terminate_backend(pid) from pg_stat_activity"
+                " where application_name like 'tidings%'"
+            )
+            await admin.close()
+
+    async def hold_transaction(self, chance):
+        """It has an id and a snapshot, so nothing newer can be vacuumed meanwhile."""
+        async with self._targets["postgres"]:
+            url = await self._installation.database_url(chance.choice(_BUSY))
+            holder = await asyncpg.connect(url)
+            await holder.execute("begin isolation level repeatable read; select txid_current()")
+        await asyncio.sleep(self._past_lease)
+        holder.terminate()
+
+    async def publish_garbage(self, chance):
+        subjects = [
+            "events.shop.changed",
+            "events.nobody.x",
+            "catalogs.shop",
+            "receipts.shop.events",
+        ]
+        subjects += ["deliveries.audit.shop.changed", "receipts.events.audit"]
+        bodies = [b"", b"null", b"{", b"[" * 5000, chance.randbytes(300), b'{"id":"\\u0000"}']
+        await self._publish([(f"tidings.{s}", body, None) for s in subjects for body in bodies])
+
+    async def publish_oversized(self, _chance):
+        envelopes = [wire.with_payload(key="never", note="x" * size) for size in (9000, 10**6)]
+        bodies = [json.dumps(each | {"name": "shop.changed"}).encode() for each in envelopes]
+        await self._publish([("tidings.events.shop.changed", body, None) for body in bodies])
+
+    async def publish_duplicates(self, chance):
+        async def resend(client):
+            jetstream = client.jetstream(timeout=2)
+            for stream in (EVENTS, DELIVERIES):
+                state = (await jetstream.stream_info(stream)).state
+                for _ in range(min(state.messages, 50)):
+                    old = await jetstream.get_msg(
+                        stream, chance.randint(state.first_seq, state.last_seq)
+                    )
+                    headers = old.headers or {}
+                    if sent := headers.get("Nats-Msg-Id"):  # Or the broker might drop it.
+                        headers["Nats-Msg-Id"] = f"{sent}-{uuid.uuid4().hex}"
+                    await client.publish(old.subject, old.data or b"", headers=headers or None)
+
+        await self._on_nats(resend)
+
+    async def _publish(self, messages):
+        async def publish(client):
+            await client.jetstream(timeout=2).stream_info(EVENTS)
+            for subject, body, headers in messages:
+                await client.publish(subject, body, headers=headers)
+
+        await self._on_nats(publish)
+
+    async def _on_nats(self, act):
+        """Tries until JetStream is there to be harmed."""
+        for _ in range(100):
+            async with self._targets["nats"]:
+                url = self._system.broker.nodes[0].url("admin")
+                client = await nats.connect(url, allow_reconnect=False)
+                try:
+                    with suppress(nats.errors.Error):
+                        await act(client)
+                        return await client.flush()
+                finally:
+                    await client.close()
+            await asyncio.sleep(1)
+        raise TimeoutError("JetStream never recovered")
+
+    @asynccontextmanager
+    async def _broker_down(self, chance):
+        async with self._targets["nats"]:
+            yield
+            await asyncio.sleep(chance.uniform(0.5, 4))
+            await self._system.broker.start()
