@@ -85,7 +85,7 @@ async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system
     assert (
         "Stopped in shop: shop.picky (job 2) is discarded. ValueError: [bold]unlucky [2J" in traced
     )
-    assert "Attempts: 500" in traced
+    assert "Answers: 500" in traced
     assert "Stopped in events: Rejected (payload_too_large)" in traced
     assert [line.split()[1] for line in dead.splitlines()[1:]] == ["outbox", "job"]
 

@@ -81,9 +81,11 @@ class Workload:
             body = {"changes": changes, "linger": linger, "roll_back": roll_back}
             await self.post("shop", "/writes", body, url=url)
             self.counts["acknowledged"] += len(changes)
-        except FAILURES:
-            self.counts["rolled back" if roll_back else "unanswered"] += len(changes)
-            await asyncio.sleep(0 if roll_back else 0.1)
+        except FAILURES as failure:
+            if getattr(failure, "status", None) == 409:
+                self.counts["rolled back"] += len(changes)
+            else:
+                await asyncio.sleep(0.1)
 
     def _note(self):
         return self._chance.choice(_POISONS) if self._chance.random() < 0.002 else ""

@@ -98,7 +98,7 @@ def _webhook(row: Row) -> Step:
     answers = [str(a["status"] or a["error"]) for a in msgspec.json.decode(row["attempts"])]
     detail = f"Endpoint {row['endpoint_id']}: {row['state']} (job {row['job_id']})."
     if answers:
-        detail += f" Attempts: {', '.join(answers[-10:])}."
+        detail += f" Answers: {', '.join(answers[-10:])}."
     if row["cause"] and row["state"] == "pending":
         detail += f" Last: {row['cause']}"
     progress = _PROGRESS.get(row["state"], Progress.DONE)
