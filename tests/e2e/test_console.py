@@ -13,6 +13,7 @@ from tests.harness.ops import listed, operator, too_large
 from tests.harness.shop import emit_steps
 from tests.harness.system import token
 from tests.harness.waiting import PATIENCE
+from tests.harness.webhooks import LOOPBACK, Receiver
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -82,7 +83,9 @@ async def test_a_visitor_sees_an_event_arrive_traces_it_replays_and_scans(
     await expect(main).to_contain_text("Stopped in events: Rejected (payload_too_large)")
     events = installation.services["events"]
     await events.stop()
-    await system.start("events", port=urlsplit(events.url).port, max_payload_bytes=20_000)
+    await system.start(
+        "events", port=urlsplit(events.url).port, max_payload_bytes=20_000, **LOOPBACK
+    )
     await go(page, "Dead letters")
     await press(page, f"Replay {dead}")
     await expect(main).to_contain_text("No event is a dead letter")
@@ -102,6 +105,23 @@ async def test_a_visitor_sees_an_event_arrive_traces_it_replays_and_scans(
     assert await source.items() == {"guide": ("available", 1)}
     await scan_now.click()
     await expect(main).to_contain_text("This scan found no changes.")
+
+    await check_a_secret_is_copied_and_a_reload_makes_no_other(system, page)
+
+
+async def check_a_secret_is_copied_and_a_reload_makes_no_other(system, page):
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    await page.goto("/notifications/webhooks")
+    await page.get_by_label("URL").fill((await Receiver.start(system)).url)
+    await page.get_by_label("Or patterns").fill("*")
+    await press(page, "Add endpoint")
+    await page.wait_for_url(re.compile(r"/webhooks/\d+$"))
+    await press(page, "Copy")
+    await expect(page.locator("#notice")).to_have_text("Copied.")
+    copied = await page.evaluate("navigator.clipboard.readText()")
+    await expect(page.get_by_label("Secret")).to_have_value(copied)
+    assert (await page.reload()).request.method == "GET"
+    await expect(page.get_by_role("heading", name="Deliveries")).to_be_visible()
 
 
 async def test_markup_stays_text_and_no_page_overflows(system, installation, page):

@@ -53,6 +53,17 @@ async def test_an_operator_pages_filters_and_changes_only_what_was_counted(syste
     assert "Cannot dismiss a row that is dismissed." in again.text
     assert "Cannot dismiss" not in (await client.get("/outbox")).text
 
+    for subscribed in (True, False):
+        job = await enqueue(shop.runtime, Scripted(script=["discard"]))
+        await job_in(shop.runtime.database, job, "discarded")
+        mark = "update tidings_job set subscribed = $2 where id = $1"
+        await shop.runtime.database.execute(mark, job, subscribed)
+    assert "Dead letters</span><b>2</b>" in (await client.get("/")).text  # One of each kind.
+    narrowed = await client.get("/dead-letters?service=market")
+    assert str(late) not in narrowed.text
+    assert str(late) in (await client.get(link(narrowed, "Show all"))).text
+    assert (await send(client, "/trace", "/all/jobs/replay")).status_code == 404
+
     job = await enqueue(shop.runtime, Scripted(script=["succeed"]), delay=600)
     for action, state in [("cancel", "cancelled"), ("retry", "completed")]:
         await send(client, "/jobs", f"/one/jobs/shop/{job}/{action}")
@@ -74,6 +85,7 @@ async def test_a_user_manages_their_own_webhooks_mail_and_feed(system):
     refused = await send(client, hooks, hooks, url=receiver.url, patterns="no.such.*")
     assert "matches no event" in refused.text
     assert (field(refused, "url"), field(refused, "patterns")) == (receiver.url, "no.such.*")
+    assert "Choose at least one event" in (await send(client, hooks, hooks, url=receiver.url)).text
     chosen = {"url": receiver.url, "events": "shop.order.changed", "patterns": "Market.*, "}
     added = await send(client, hooks, hooks, **chosen)
     hook = link(added, "Go to the endpoint")
@@ -101,13 +113,14 @@ async def test_a_user_manages_their_own_webhooks_mail_and_feed(system):
     action = re.search(r'action="([^"]*/redeliver)"', (await eventually(all_succeeded)).text)[1]
     await send(client, hook, action)
     await receiver.received(4)
-    await send(client, hook, hook, url=receiver.url + "new")
+    assert "gets only tests" in (await send(client, hook, hook, url=receiver.url + "new")).text
     assert (await api.get(WEBHOOKS)).json()["items"][0]["url"] == receiver.url + "new"
     assert "No endpoints yet" in (await send(client, hook, f"{hook}/delete")).text
 
     mail = "/notifications/mail"
     assert field(await send(client, mail, mail, address="alice@"), "address") == "alice@"
     assert "unconfirmed" in (await send(client, mail, mail, address="alice@example.com")).text
+    assert "none is mailed" in (await client.get(mail)).text
     await installation.smtp.received(1)
     await send(client, mail, f"{mail}/confirmation")
     await installation.smtp.received(2)
@@ -136,6 +149,23 @@ async def test_a_stream_ends_upstream_when_its_reader_leaves_and_for_all_at_shut
     async with client.stream("GET", "/notifications/stream") as stream:
         body, _ = await asyncio.gather(stream.aread(), console.stop())  # Cut off, it would raise.
     assert b"event: reset" not in body
+
+
+async def test_the_catalog_waits_only_once_for_a_store_that_fails(system, market):
+    asked = []
+
+    async def failing(request):
+        asked.append(request.path)
+        return web.Response(status=503)
+
+    server = await system.exits.enter_async_context(RawTestServer(failing))
+    urls = {"events": str(server.make_url("")), "market": market.url}
+    client = await signed_in(await start_console(system, urls))
+    asked.clear()
+    page = await client.get("/catalog")
+    assert "market.asset.recalled" in page.text
+    assert "The events service: HTTP 503" in page.text
+    assert asked == ["/api/v1/ops/catalogs"]
 
 
 async def test_fields_planted_in_the_scan_api_never_reach_the_sources_page(system, events):

@@ -24,6 +24,11 @@ _ACTIONS = {
 }
 
 
+def _check(table: Table, action: Action) -> None:
+    if action not in _ACTIONS[table]:
+        raise Problem.not_found("action")
+
+
 @post("/one/{table:str}/{service:str}/{key:str}/{action:str}")
 async def change_one(
     visit: CurrentVisit,
@@ -32,6 +37,7 @@ async def change_one(
     key: Key,
     action: FromPath[Action],
 ) -> Answer:
+    _check(table, action)
     path, chosen = f"{OPS}/{table}/{key}/{action}", filter_of(visit, "receiver")
     call = visit.api.call(service, "POST", path, object, **chosen)
     return await visit.act(call, f"{_DONE[action]} {_NOUNS[table]} {key}.")
@@ -41,8 +47,7 @@ async def change_one(
 async def count_first(
     visit: CurrentVisit, table: FromPath[Table], action: FromPath[Action]
 ) -> Answer:
-    if action not in _ACTIONS[table]:
-        raise Problem.not_found("action")
+    _check(table, action)
     chosen = filter_of(visit, *FILTERS[table])
     counts, failures = await asked(visit, table).ask_all(f"{OPS}/{table}/count", Matching, **chosen)
     return visit.page(
@@ -60,6 +65,7 @@ async def count_first(
 async def change_counted(
     visit: CurrentVisit, table: FromPath[Table], action: FromPath[Action]
 ) -> Answer:
+    _check(table, action)
     chosen, changed, causes = filter_of(visit, *FILTERS[table]), 0, []
     for service in visit.api.urls:
         through = visit.form.get(f"through.{service}", "")

@@ -6,10 +6,10 @@ from litestar import get
 
 from tidings.broker.subjects import STORE
 from tidings.ops.client import OPS
-from tidings.ops.views import Items, Overview, Sample
+from tidings.ops.views import Items, Matching, Overview, Sample
 from tidings_services.console.operations.charts import chart_of
 from tidings_services.console.operations.flows import Flow
-from tidings_services.console.site.visit import Answer, CurrentVisit, go_to
+from tidings_services.console.site.visit import Answer, CurrentVisit, Visit, go_to
 
 
 @get("/")
@@ -24,13 +24,28 @@ async def show_overview(visit: CurrentVisit) -> Answer:
         name: Flow.of(now, histories[name].items if name in histories else [])
         for name, now in overviews.items()
     }
+    given_up, uncounted = await _subscribers_dead_letters(visit, overviews)
     return visit.page(
         "overview.html",
         flows=flows,
         failures=failures,
+        given_up=given_up,
+        uncounted=uncounted,
         sources=[name for name in visit.api.urls if name != STORE],
         store=flows.get(STORE),
         cut_off=[name for name, now in overviews.items() if now.broker != "connected"],
         backlog=chart_of({name: flow.backlog() for name, flow in flows.items()}),
         throughput=chart_of({name: flow.throughput() for name, flow in flows.items()}),
     )
+
+
+async def _subscribers_dead_letters(
+    visit: Visit, overviews: dict[str, Overview]
+) -> tuple[int, bool]:
+    """Their number, and whether there may be more. A count reads every discarded job."""
+    discarded = {name: n for name, now in overviews.items() if (n := now.jobs.states["discarded"])}
+    few = [name for name, n in discarded.items() if n <= overviews[name].exact_up_to]
+    counts, _ = await visit.api.only(few).ask_all(
+        f"{OPS}/jobs/count", Matching, state="discarded", dead_letter="true"
+    )
+    return sum(matching.count for matching in counts.values()), len(counts) < len(discarded)

@@ -30,13 +30,14 @@ async def run_periodic(visit: CurrentVisit, service: FromPath[str], kind: Kind) 
 
 @get("/catalog")
 async def show_catalog(visit: CurrentVisit) -> Answer:
-    """The store knows every source, even one that is down. Without it, each is asked."""
+    """The store knows every source, even one that is down. Without it, the others are asked."""
     stored, failures = await visit.api.only([STORE]).ask_all(f"{OPS}/catalogs", Items[CatalogView])
     if stored:
         catalogs = stored[STORE].items
     else:
-        own, failures = await visit.api.ask_all(f"{OPS}/catalog", CatalogView)
-        catalogs = [*own.values()]
+        others = visit.api.only(name for name in visit.api.urls if name != STORE)
+        own, more = await others.ask_all(f"{OPS}/catalog", CatalogView)
+        catalogs, failures = [*own.values()], failures + more
     subscribers = {
         event.name: [
             subscriber

@@ -9,6 +9,7 @@ from litestar import Router, get, post
 from litestar.params import FromPath
 from msgspec import Struct
 
+from tidings.broker.subjects import STORE
 from tidings.http import Id, Page, Problem
 from tidings.ops.client import CallFailed
 from tidings_services.console.personal.calls import ask, choices, chosen_events
@@ -68,6 +69,9 @@ async def _list_page(visit: Visit, refusal: CallFailed | None = None) -> Answer:
 
 @post("/")
 async def add_webhook(visit: CurrentVisit) -> Answer:
+    if not chosen_events(visit):  # The API takes that, for an endpoint that gets only tests.
+        detail = "Choose at least one event, or type the pattern * for all."
+        return await _list_page(visit, CallFailed(STORE, 400, detail))
     try:
         endpoint = await ask(visit, "POST", "webhooks", EndpointWithSecret, body=_typed(visit))
     except CallFailed as refusal:

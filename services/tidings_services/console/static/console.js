@@ -27,6 +27,16 @@ async function send(form) {
   }
 }
 
+async function copy(field) {
+  field.select();
+  try {
+    await navigator.clipboard.writeText(field.value);
+    tell({ notice: "Copied.", ok: true });
+  } catch {
+    tell({ notice: "The browser does not let this page copy. It is selected: copy it yourself." });
+  }
+}
+
 addEventListener("submit", async (event) => {
   const form = event.target;
   if (sending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) {
@@ -45,6 +55,7 @@ addEventListener("click", ({ target }) => {
     target.setAttribute("aria-expanded", target.getAttribute("aria-expanded") === "false");
   }
   if (target.matches("[data-select]")) target.select();
+  if (target.matches("[data-copy]")) copy(document.getElementById(target.dataset.copy));
   if (notices.contains(target)) notices.replaceChildren();
 });
 
@@ -58,3 +69,7 @@ addEventListener("keydown", (event) => {
 });
 
 fade(notices.firstElementChild);
+
+// A reload would send the form again, and a second rotation ends the secret that is still in use.
+const answered = document.querySelector("[data-reloads-as]");
+if (answered) history.replaceState(null, "", answered.dataset.reloadsAs);
