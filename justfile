@@ -8,6 +8,14 @@ up *args:
 test *args:
     deploy/dev test "$@"
 
+# Write events while things break, then check every promise
+faults *args:
+    deploy/dev faults "$@"
+
+# Measure Tidings beside its peers
+bench *args:
+    deploy/dev bench "$@"
+
 # Check style, types and import rules
 lint:
     deploy/dev lint

@@ -62,7 +62,7 @@ class Proxy:
 
     @staticmethod
     async def _pump(reader, writer, passes):
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):  # uvloop's, for a transport that has closed.
             while data := await reader.read(65536):
                 if passes():
                     writer.write(data)

@@ -11,6 +11,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.harness.certificates import Certificate
 from tests.harness.contract import problem
+from tests.harness.lookups import resolve_only_numbers
 from tests.harness.ports import free_port
 from tests.harness.shop import ExportDone, StockCounted, emit, emit_steps
 from tests.harness.sse import follow
@@ -187,16 +188,6 @@ async def test_each_way_of_not_answering_is_named(system, monkeypatch):
     for error, hook in hooks.items():
         [delivery] = await deliveries(alice, f"{WEBHOOKS}/{hook['id']}", "pending", attempts=1)
         assert statuses(delivery)[0] == error
-
-
-def resolve_only_numbers(monkeypatch, names):
-    """No lookup leaves this machine."""
-    real = socket.getaddrinfo
-
-    def numeric(host, port, family=0, kind=0, protocol=0, flags=0):
-        return real(names.get(host, host), port, family, kind, protocol, socket.AI_NUMERICHOST)
-
-    monkeypatch.setattr(socket, "getaddrinfo", numeric)
 
 
 async def test_loopback_is_refused_when_saved_and_when_connected_to(system, monkeypatch):

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.pool import NullPool
 
-from tidings.database.pool import CONNECT_SECONDS
+from tidings.database.pool import CONNECT_SECONDS, split_url
 from tidings.database.schema import LIBRARY_TABLES, latest_library_step, latest_revision
 from tidings.errors import SetupError
 
@@ -47,7 +47,7 @@ async def migrate(url: str, history: str | None, *, down_to: str | None = None) 
     for them. Alembic's context is global, so a process migrates one database at a time.
     """
     try:
-        raw = await asyncpg.connect(url, timeout=CONNECT_SECONDS)
+        raw = await asyncpg.connect(split_url(url)[1] or url, timeout=CONNECT_SECONDS)
     except (OSError, ValueError, asyncpg.PostgresError) as error:
         raise SetupError(f"Cannot connect to TIDINGS_DATABASE_URL: {error}") from error
 

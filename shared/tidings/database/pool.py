@@ -38,6 +38,8 @@ INDEX_PLANS_ONLY = {
 """For queue statements. A queue can grow a thousandfold between two ANALYZE runs, and a plan
 that was cached while it was empty would then read the whole table for every batch."""
 
+_UNFIT_FOR_ROLLBACK = (TimeoutError, asyncpg.InternalClientError)
+
 _SET = "select set_config(name, value, $3) from unnest($1::text[], $2::text[]) as s (name, value)"
 
 
@@ -104,7 +106,11 @@ class Database:
             raise Unavailable(f"PostgreSQL: {str(error) or 'no connection in time'}") from error
         try:
             yield connection
-        except asyncpg.InterfaceError as error:
+        except (asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            # Between a server's last words on an idle connection and its hanging up, asyncpg
+            # takes the connection for open and its own state for impossible.
+            if isinstance(error, asyncpg.InternalClientError) and not _is_lost(connection):
+                connection.terminate()
             if _is_lost(connection):
                 raise Unavailable("PostgreSQL: the connection was lost") from error
             raise
@@ -124,7 +130,7 @@ class Database:
             except BaseException as error:
                 if _is_lost(connection):
                     raise
-                if isinstance(error, Exception) and not isinstance(error, TimeoutError):
+                if isinstance(error, Exception) and not isinstance(error, _UNFIT_FOR_ROLLBACK):
                     await transaction.rollback()
                 else:
                     # After an interrupted query asyncpg waits, without a timeout, for the

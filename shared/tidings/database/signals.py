@@ -66,7 +66,12 @@ class Signals:
             async with asyncio.timeout(CONNECT_SECONDS):
                 connection = await self._connected()
                 await connection.execute(_NOTIFY, _CHANNEL, payloads)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except (
+            OSError,
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            asyncpg.InternalClientError,
+        ) as error:
             self.close()
             raise Unavailable(f"PostgreSQL: {str(error) or 'no answer'}") from error
 

@@ -72,8 +72,8 @@ class Source:
             id=event_id,
             name=declaration.name,
             command_id="",
-            tenant_id=str(owner.tenant),
-            owner_user_id=str(owner.user),
+            tenant_id=_id_text(owner.tenant),
+            owner_user_id=_id_text(owner.user),
             source_owner=self.name,
             source_type=fact.type if fact else declaration.name,
             source_id=str(fact.id if fact else event_id),
@@ -104,6 +104,11 @@ class Source:
         if refusal := check_fields(payload, declaration.declared):
             raise DeclarationError(f"{declaration.name}: `{refusal.field}` has the wrong type")
         return payload
+
+
+def _id_text(value: object) -> str:
+    """An empty id makes a dead letter, where `None` would be some user's name."""
+    return "" if value is None else str(value)
 
 
 def _wire_value(value: Any, field: str) -> Any:

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 
 _POLL_SECONDS = 1
 _TRIAL_SECONDS = 10
+_FINALISER_SECONDS = 30
 
 
 class Worker:
@@ -116,7 +117,7 @@ class Worker:
         job = attempt.claimed
         kind = self._kinds[job.kind]
         policy = policy_of(kind)
-        limit = asyncio.timeout(policy.timeout)
+        limit = asyncio.timeout(max(policy.timeout, _FINALISER_SECONDS if job.ending else 0))
         try:
             async with limit:
                 if job.ending:
