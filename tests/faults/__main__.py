@@ -20,8 +20,8 @@ _COLUMNS += ["seconds", "drained_after_seconds"]
 class Plan:
     seed: int
     events: int = 100_000
-    faults: int = 110
-    seconds: int = 400
+    faults: int = 104
+    seconds: int = 240
     patience: int = 300
     lease: int = 30
     kinds: list[str] = field(default_factory=lambda: KINDS)
@@ -32,7 +32,7 @@ def plan_for(seed, options):
     plan = Plan(seed)
     if options.quick or options.no_resend:
         short = {"repair_seconds": 1, "relay_lease_seconds": 4, "job_lease_seconds": 4}
-        plan = Plan(seed, 2000, len(KINDS), seconds=20, patience=90, lease=4, settings=short)
+        plan = Plan(seed, 2000, len(KINDS), seconds=15, patience=90, lease=4, settings=short)
     if options.no_resend:
         plan.settings |= {"repair_seconds": 10**9}
         plan.events, plan.faults, plan.seconds, plan.kinds = 500, 1, 5, ["delete_nats_data"]

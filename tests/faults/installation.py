@@ -35,8 +35,8 @@ class Process:
                 with self.log.open("a") as log:
                     self._process = await tidings(["serve", target], self._environment, log)
                 if (status := await self._process.wait()) != -signal.SIGKILL:
-                    last = self.log.read_text().splitlines()[-1]
-                    if not last.startswith("Cannot connect to TIDINGS_DATABASE_URL"):
+                    last = " ".join(self.log.read_text().splitlines()[-2:])
+                    if "Cannot connect to TIDINGS_DATABASE_URL" not in last:  # As documented.
                         self.crashes.append(f"{self.name} ended with {status}: {last}")
                 await asyncio.sleep(1)
         finally:

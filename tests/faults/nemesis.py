@@ -41,14 +41,16 @@ class Nemesis:
         self._targets = defaultdict(asyncio.Lock)
         self.done = Counter()
 
-    async def run(self, chance, count, seconds, kinds):
-        """Every kind comes once before any is drawn by weight."""
+    async def run(self, chance, count, seconds, kinds, progress):
+        """Every kind comes once before any is drawn by weight. They are spread over the writes:
+        while those are behind their plan, the next fault waits up to twice as long."""
         drawn = chance.choices(kinds, [_WEIGHTS[kind] for kind in kinds], k=count)
         plan = [*kinds, *drawn][:count]
         chance.shuffle(plan)
         async with asyncio.TaskGroup() as tasks:
-            for kind in plan:
-                await asyncio.sleep(seconds / count * chance.uniform(0.2, 1.8))
+            for number, kind in enumerate(plan):
+                await asyncio.sleep(gap := seconds / count * chance.uniform(0.2, 1.8))
+                await asyncio.sleep(gap * (progress() < number / count))
                 tasks.create_task(self._inflict(kind, random.Random(chance.random())))
 
     async def _inflict(self, kind, chance):

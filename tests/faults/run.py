@@ -82,7 +82,13 @@ async def _exercise(plan, installation):
         background += [tasks.create_task(clients.follow(owner)) for owner in OWNERS]
         started = time.monotonic()
         faults = tasks.create_task(
-            nemesis.run(chance("faults"), plan.faults, plan.seconds, plan.kinds)
+            nemesis.run(
+                chance("faults"),
+                plan.faults,
+                plan.seconds,
+                plan.kinds,
+                lambda: workload.counts["acknowledged"] / plan.events,
+            )
         )
         await workload.run(plan.events, plan.events / plan.seconds, faults)
         ended = time.monotonic()

@@ -17,9 +17,19 @@ create table resource (owner text, id int, number int, primary key (owner, id));
 create table change (key text, owner text, resource int, number int, poisoned boolean);
 create table seen (key text, owner text, id text);
 """
-_NEXT = """
-insert into resource values ($1, $2, 1)
-on conflict (owner, id) do update set number = resource.number + 1 returning number
+# Locks the resources, in sorted order, and numbers each one's changes in the order given.
+_CHANGE = """
+with new as (
+    select *, row_number() over (partition by owner, id order by place) as nth,
+        count(*) over (partition by owner, id) as many
+    from unnest($1::text[], $2::int[], $3::text[], $4::text[])
+        with ordinality as new (owner, id, key, note, place)
+), locked as (
+    insert into resource select distinct owner, id, many from new order by owner, id
+    on conflict (owner, id) do update set number = resource.number + excluded.number returning *
+)
+insert into change select 'shop:' || key, owner, id, number - many + nth, note <> ''
+from new join locked using (owner, id)
 """
 
 
@@ -52,10 +62,8 @@ class Write(Struct):
 @post("/writes", opt=PUBLIC)
 async def write(runtime: CurrentRuntime, data: JSONBody[Write]) -> None:
     async with runtime.transaction() as tx:
-        for change in sorted(data.changes, key=lambda each: (each.owner, each.resource)):
-            number = await tx.fetchval(_NEXT, change.owner, change.resource)
-            values = f"shop:{change.key}", change.owner, change.resource, number, bool(change.note)
-            await tx.execute("insert into change values ($1, $2, $3, $4, $5)", *values)
+        await tx.execute(_CHANGE, *zip(*map(msgspec.structs.astuple, data.changes), strict=True))
+        for change in data.changes:
             await tx.emit(
                 Changed(key=change.key, note=change.note),
                 owner=Owner(*change.owner.split("/")),

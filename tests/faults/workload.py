@@ -74,7 +74,7 @@ class Workload:
         ]
         changes = [
             [*chance.choice(things), str(next(self._keys)), self._note()]
-            for _ in range(chance.randint(1, 15))
+            for _ in range(chance.randint(1, 25))
         ]
         roll_back, linger = chance.random() < 0.1, 0.1 * (chance.random() < 0.05)
         try:
