@@ -20,4 +20,4 @@ def digest(*parts: object) -> str:
     Each part is written as `<characters>:<text>`, so that no two lists share an encoding.
     """
     encoded = "".join([f"{len(text)}:{text}" for text in map(str, parts)])
-    return hashlib.sha256(encoded.encode(errors="surrogatepass")).hexdigest()[:32]
+    return hashlib.sha256(encoded.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -21,6 +21,7 @@ from tests.harness.ports import free_port
 from tests.harness.servers import LocalServers
 from tests.harness.system import System
 from tidings.cli.printing import print_table
+from tidings.runtime.logs import LogSettings, configure_logs
 from tidings.stack.postgres import Cluster
 
 
@@ -54,6 +55,7 @@ def _figures(figures):
 
 
 def main():
+    configure_logs("bench", LogSettings("error"))
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"by default all: {' '.join(GROUPS)}")
     parser.add_argument("--only", action="append", help="one measure of a group, to profile it")

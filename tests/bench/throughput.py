@@ -11,7 +11,7 @@ EVENTS = 50_000
 JOBS = 50_000
 
 
-async def until(check, seconds=600):
+async def until(check, seconds=90):
     """Seldom, since looking costs the CPU that is being measured."""
     async with asyncio.timeout(seconds):
         while not await check():  # noqa: ASYNC110

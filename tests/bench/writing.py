@@ -5,6 +5,7 @@ import time
 
 from tests.bench import source
 from tidings import Resource
+from tidings.http.server import tune_garbage_collection
 
 _WRITERS, _SECONDS = 32, 6
 _TABLES = """
@@ -16,6 +17,7 @@ create table journal (id bigint generated always as identity primary key, body t
 
 async def _rate(system, runtime, also):
     await (await system.database("shop")).execute(_TABLES)
+    tune_garbage_collection()  # As `tidings serve` does.
     deadline, commits = time.monotonic() + _SECONDS, 0
 
     async def write(account):
@@ -36,7 +38,7 @@ def _emit(tx, account):
 
 
 async def _runtime(system, relay_enabled):
-    settings = {"database_pool_size": _WRITERS, "repair_seconds": None, "log_level": "error"}
+    settings = {"database_pool_size": _WRITERS, "repair_seconds": None}
     return (await system.start(source.service, relay_enabled=relay_enabled, **settings)).runtime
 
 

@@ -289,3 +289,14 @@ async def test_an_event_keeps_its_catalog_through_a_deploy_and_a_store_that_forg
     await system.start(replace(service, events=[ExportDone]))
     async with follow(events.client(), cursor="start") as stream:
         assert await stream.values("step", 1) == [7]
+
+
+async def test_a_backlog_on_one_resource_lets_others_pass_and_keeps_its_order(system, events):
+    idle = await system.open("shop")
+    await emit_steps(idle, range(3000))
+    await emit_steps(idle, [-1], about=Resource("order", 2))
+    async with follow(events.client()) as stream:
+        await system.start("shop")
+        steps = await stream.values("step", 3001)
+    assert steps.index(-1) <= 1000
+    assert [step for step in steps if step >= 0] == [*range(3000)]

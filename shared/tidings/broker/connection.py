@@ -13,9 +13,9 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import nats.errors
 import structlog
-from nats.aio.client import Client
 
 from tidings.broker import subjects
+from tidings.broker.client import BatchClient
 from tidings.errors import SetupError, Unavailable
 from tidings.runtime.loops import Loop
 
@@ -26,27 +26,6 @@ _PING_SECONDS = 3  # A silent link is given up at the third ping.
 _TLS_FILES = {"ca", "cert", "key"}
 
 
-class _TolerantClient(Client):
-    async def _close(self, status: int, do_cbs: bool = True) -> None:
-        """nats-py first sends all that is buffered, however long the server has stopped reading."""
-        try:
-            async with asyncio.timeout(1):
-                await super()._close(status, do_cbs)
-        except (OSError, RuntimeError):
-            if writer := getattr(self._transport, "_io_writer", None):
-                writer.transport.abort()
-
-    async def _process_msg(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
-    ) -> None:
-        """In nats-py, a subject that is not UTF-8 or a cut-off header ends the read loop."""
-        if not (subject.isascii() and reply.isascii()):
-            subject, reply = (text.decode(errors="replace").encode() for text in (subject, reply))
-        if headers and len(headers) < len(b"NATS/1.0\r\n\r\n"):
-            headers = b""
-        await super()._process_msg(sid, subject, reply, data, headers)
-
-
 class Broker:
     def __init__(self, service: str, urls: Sequence[str]) -> None:
         self.service = service
@@ -54,8 +33,8 @@ class Broker:
         for server in servers:
             _check_tls(server)
         self._urls = itertools.cycle(servers)
-        self._client: Client | None = None
-        self._on_connect: list[Callable[[Client], Awaitable[None]]] = []
+        self._client: BatchClient | None = None
+        self._on_connect: list[Callable[[BatchClient], Awaitable[None]]] = []
         self._to_wake: list[Loop] = []
         self._last_error: Exception | None = None
         self.loop = Loop("broker", self.run_once, interval=1)
@@ -65,12 +44,12 @@ class Broker:
         return self._client is not None and self._client.is_connected
 
     @property
-    def client(self) -> Client:
+    def client(self) -> BatchClient:
         if self._client is None or not self._client.is_connected:
             raise Unavailable("NATS: not connected")
         return self._client
 
-    def on_connect(self, subscribe: Callable[[Client], Awaitable[None]]) -> None:
+    def on_connect(self, subscribe: Callable[[BatchClient], Awaitable[None]]) -> None:
         """Calls back with each new client, before anything is published on it."""
         self._on_connect.append(subscribe)
 
@@ -83,7 +62,7 @@ class Broker:
         await self.close()
         url = next(self._urls)
         address = url.netloc.rpartition("@")[2]
-        client = _TolerantClient()
+        client = BatchClient()
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await client.connect(

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import msgspec
 import nats.errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 
+from tidings.broker.client import BatchClient, header_block, publish_command
 from tidings.broker.connection import Broker
 
 ACK_SECONDS = 5
@@ -29,11 +28,6 @@ class Outgoing(NamedTuple):
     subject: str
     headers: dict[str, str]
     body: bytes
-
-    def size(self) -> int:
-        """As the server counts it. nats-py leaves the headers out, and is then disconnected."""
-        lines = sum([len(name) + len(value) + 4 for name, value in self.headers.items()])
-        return len(b"NATS/1.0\r\n\r\n") + lines + len(self.body)
 
 
 class Sent(StrEnum):
@@ -83,27 +77,33 @@ class Publisher:
         try:
             with suppress(OSError, nats.errors.Error):
                 async with asyncio.timeout(ACK_SECONDS):
-                    for index, message in enumerate(messages):
-                        if message.size() > client.max_payload:
-                            _answer(batch, index, Sent.TOO_LARGE)
-                            continue
-                        reply = f"{self._replies}.{number}.{index}"
-                        await client.publish(message.subject, message.body, reply, message.headers)
+                    await client.send(self._commands(messages, number, client.max_payload))
                     await batch.answered.wait()
         finally:
             del self._batches[number]
         return results
 
-    async def _subscribe(self, client: Client) -> None:
+    def _commands(self, messages: Sequence[Outgoing], number: str, most: int) -> list[bytes]:
+        commands = []
+        for index, (subject, headers, body) in enumerate(messages):
+            block = header_block(headers)
+            if len(block) + len(body) > most:  # The server would hang up on us.
+                _answer(self._batches[number], index, Sent.TOO_LARGE)
+            else:
+                reply = f"{self._replies}.{number}.{index}"
+                commands.append(publish_command(subject, body, reply, block))
+        return commands
+
+    async def _subscribe(self, client: BatchClient) -> None:
         for batch in self._batches.values():  # Their acks went down with the last connection.
             batch.answered.set()
         self._replies = client.new_inbox()
-        await client.subscribe(f"{self._replies}.*.*", cb=self._received)
+        await client.handle(f"{self._replies}.*.*", self._received)
 
-    async def _received(self, reply: Msg) -> None:
-        _, number, index = reply.subject.rsplit(".", 2)
+    def _received(self, subject: bytes, ack: bytes) -> None:
+        _, number, index = subject.decode(errors="replace").rsplit(".", 2)
         if batch := self._batches.get(number):
-            _answer(batch, int(index), _result(reply.data))
+            _answer(batch, int(index), _result(ack))
 
 
 def _answer(batch: _Batch, index: int, result: Sent) -> None:

@@ -22,6 +22,7 @@ Listener = Callable[[Collection[str]], None]
 _CHANNEL = "tidings"
 _KEYS_PER_NOTIFY = 200  # Keys of up to 36 characters, and NOTIFY's limit of 8,000 bytes.
 _MOST_PENDING_KEYS = 50_000
+_WAKE_GAP_SECONDS = 0.025
 _NOTIFY = "select pg_notify($1, payload) from unnest($2::text[]) as payload"
 
 
@@ -33,7 +34,7 @@ class Signals:
         self._connection: asyncpg.Connection[Any] | None = None
         self._listeners: dict[str, list[Listener]] = defaultdict(list)
         self._pending: dict[str, set[str]] = defaultdict(set)
-        self.loop = Loop("signals", self.run_once, interval=5, pause=0.002)
+        self.loop = Loop("signals", self.run_once, interval=5, pause=0.005)
 
     def listen(self, topic: str, listener: Listener) -> None:
         self._listeners[topic].append(listener)
@@ -61,6 +62,7 @@ class Signals:
             for _ in range(0, len(keys) or 1, _KEYS_PER_NOTIFY):
                 chunk = islice(remaining, _KEYS_PER_NOTIFY)
                 payloads.append(" ".join([self._origin, topic, *chunk]))
+        only_wakes = self._pending and not any(self._pending.values())
         self._pending.clear()
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -74,6 +76,8 @@ class Signals:
         ) as error:
             self.close()
             raise Unavailable(f"PostgreSQL: {str(error) or 'no answer'}") from error
+        if only_wakes:  # Whoever is woken works in batches, and needs no call for each commit.
+            await asyncio.sleep(_WAKE_GAP_SECONDS)
 
     def close(self) -> None:
         if self._connection:

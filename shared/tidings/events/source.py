@@ -6,6 +6,8 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
+import msgspec
+
 from tidings.broker.subjects import TOKEN
 from tidings.errors import DeclarationError
 from tidings.events.catalog import Catalog, catalog_hash
@@ -19,8 +21,10 @@ from tidings.events.envelope import (
     ResourceRef,
     portable,
 )
-from tidings.events.verdicts import check_fields
+from tidings.events.verdicts import check_types
 from tidings.keys import new_id
+
+_AS_THEY_ARE = {str, float, bool, type(None)}
 
 
 class Source:
@@ -98,11 +102,11 @@ class Source:
             event.__struct_fields__, event.__struct_encode_fields__, strict=True
         ):
             payload[wire_name] = _wire_value(getattr(event, field), field)
-        payload["timestamp"] = _wire_value(now, "timestamp")
         # msgspec does not check types on construction, and an object in a `str` field would
         # carry its undeclared insides out of the service.
-        if refusal := check_fields(payload, declaration.declared):
+        if refusal := check_types(payload, declaration.own_fields):
             raise DeclarationError(f"{declaration.name}: `{refusal.field}` has the wrong type")
+        payload["timestamp"] = _time_text(now)
         return payload
 
 
@@ -112,16 +116,20 @@ def _id_text(value: object) -> str:
 
 
 def _wire_value(value: Any, field: str) -> Any:
+    if type(value) in _AS_THEY_ARE:
+        return value
     match value:
         case Enum():
             return value.value
-        case bool():
-            return value
         case int() | UUID():
             return portable(value)
         case datetime():
-            return _in_utc(value, field).isoformat().replace("+00:00", "Z")
+            return _time_text(_in_utc(value, field))
     return value
+
+
+def _time_text(utc: datetime) -> str:
+    return msgspec.json.encode(utc)[1:-1].decode()
 
 
 def _in_utc(time: datetime, field: str) -> datetime:

@@ -48,6 +48,7 @@ class Refusal(NamedTuple):
 
 _FIELD_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _DIGITS = re.compile(r"-?[0-9]{16,}")
+_decode_time = msgspec.json.Decoder(Time).decode
 
 
 def check_fields(payload: Payload, declared: DeclaredEvent) -> Refusal | None:
@@ -56,6 +57,10 @@ def check_fields(payload: Payload, declared: DeclaredEvent) -> Refusal | None:
     for name in payload:
         if name not in fields:
             return Refusal(Reason.UNDECLARED_FIELD, showable(name))
+    return check_types(payload, fields)
+
+
+def check_types(payload: Payload, fields: dict[str, Field]) -> Refusal | None:
     for name, field in fields.items():
         if not _fits(payload.get(name), field):
             return Refusal(Reason.INVALID_FIELD, showable(name))
@@ -108,7 +113,7 @@ def _fits(value: object, field: Field) -> bool:
 
 def _is_time(text: str) -> bool:
     try:
-        msgspec.convert(text, Time)
-    except msgspec.ValidationError:
+        _decode_time(msgspec.json.encode(text))
+    except (msgspec.ValidationError, UnicodeEncodeError):
         return False
     return True

@@ -1,23 +1,23 @@
 """Serves one replica of a service over HTTP until it is told to stop."""
 
 import asyncio
+import gc
 import math
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 import structlog
 import uvicorn
 from litestar.types import ASGIApp
 from msgspec import Meta
-from prometheus_client import Counter
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tidings.errors import SetupError
 from tidings.http.app import build_app
 from tidings.http.observing import observe
+from tidings.http.protocol import protocol_for
 from tidings.runtime.logs import LogSettings, configure_logs
 from tidings.runtime.runtime import Runtime
 from tidings.runtime.service import Service
@@ -29,8 +29,6 @@ log = structlog.get_logger()
 
 _BACKLOG = 4096
 _SITE_GRACE_SECONDS = 5
-
-_DROPPED = Counter("tidings_clients_dropped", "Clients dropped because they stopped reading")
 
 
 class ServerSettings(Settings, frozen=True):
@@ -50,10 +48,17 @@ async def serve_until_signalled(service: Service | Site, environment: Mapping[st
         if isinstance(service, Site)
         else serving(Runtime(service, environment))
     ) as url:
+        tune_garbage_collection()
         log.info("serving", url=url)
         await stop.wait()
         log.info("stopping")
     log.info("stopped")
+
+
+def tune_garbage_collection() -> None:
+    """A batch is thousands of short-lived objects, and by default each 700 start a collection."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @asynccontextmanager
@@ -91,7 +96,7 @@ async def _answering(
     server = _Server(
         uvicorn.Config(
             app,
-            http=_dropping_stalled_clients(settings.stalled_client_seconds),
+            http=protocol_for(settings.stalled_client_seconds),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -128,39 +133,3 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
-
-
-def _dropping_stalled_clients(seconds: float) -> type[HttpToolsProtocol]:
-    """uvicorn would wait for ever on a client that has stopped reading, even to close it."""
-
-    class Protocol(HttpToolsProtocol):
-        _drop: asyncio.TimerHandle | None = None
-
-        def pause_writing(self) -> None:
-            super().pause_writing()
-            self._drop = self.loop.call_later(seconds, self._drop_client)
-
-        def resume_writing(self) -> None:
-            super().resume_writing()
-            self._keep_client()
-
-        def connection_lost(self, exc: Any) -> None:
-            super().connection_lost(exc)
-            self._keep_client()
-
-        def shutdown(self) -> None:
-            super().shutdown()
-            if self._drop:
-                self.transport.abort()
-
-        def _keep_client(self) -> None:
-            if self._drop:
-                self._drop.cancel()
-                self._drop = None
-
-        def _drop_client(self) -> None:
-            _DROPPED.inc()
-            log.info("dropped a client that stopped reading")
-            self.transport.abort()
-
-    return Protocol

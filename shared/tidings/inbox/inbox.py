@@ -9,6 +9,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from tidings.broker import subjects
+from tidings.broker.client import publish_command
 from tidings.broker.connection import Broker
 from tidings.broker.receipts import CatalogReceipt, Outcome, Receipt, Receipts, read_message_id
 from tidings.errors import Unavailable
@@ -17,6 +18,7 @@ from tidings.keys import new_id
 from tidings.runtime.loops import Loop
 
 _NAK = b'-NAK {"delay": 2000000000}'
+_REFUSED = (Outcome.REJECTED, Outcome.BLOCKED)
 _RECEIPTS_PER_MESSAGE = 500
 
 
@@ -65,15 +67,16 @@ class Inbox:
         try:
             answers = await self._store(incoming)
         except Exception:
-            for message in batch:
-                await self._broker.client.publish(message.reply, _NAK)
+            await self._broker.client.send([publish_command(m.reply, _NAK) for m in batch])
             raise
         await self._send_receipts(incoming, answers)
         # An early message is acked too. Its sender keeps it, and it takes no slot of the consumer.
-        client = self._broker.client
-        for message, answer in zip(batch, answers, strict=True):
-            refused = answer.outcome in (Outcome.REJECTED, Outcome.BLOCKED)
-            await client.publish(message.reply, b"+TERM" if refused else b"+ACK")
+        await self._broker.client.send(
+            [
+                publish_command(message.reply, b"+TERM" if answer.outcome in _REFUSED else b"+ACK")
+                for message, answer in zip(batch, answers, strict=True)
+            ]
+        )
 
     async def _send_receipts(self, batch: list[Incoming], answers: Sequence[Answer]) -> None:
         by_sender: dict[str, Receipts] = defaultdict(Receipts)

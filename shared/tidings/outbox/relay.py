@@ -1,10 +1,13 @@
 """The relay: claims a batch of outbox rows, publishes it, and writes back what happened."""
 
+import asyncio
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import prometheus_client
 import structlog
 from opentelemetry.trace import SpanKind
-from prometheus_client import Counter
 
 from tidings import tracing
 from tidings.broker import subjects
@@ -24,7 +27,7 @@ log = structlog.get_logger()
 # found anew for each attempt, so a predecessor that has become a dead letter holds nothing back.
 _CLAIM = """
 with due as materialized (
-    select id, receiver from tidings_outbox
+    select id, receiver, available_at = created_at as is_new from tidings_outbox
     where state in ('queued', 'running', 'retryable') and not held and available_at <= now()
     order by seq limit $1
     for update skip locked
@@ -42,7 +45,7 @@ set state = 'running', attempt = attempt + 1, claimed_at = now(),
     end
 from due where (outbox.id, outbox.receiver) = (due.id, due.receiver)
 returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, body,
-    subscribers, (
+    subscribers, case when is_new then order_key end as new_about, (
     select earlier.id from tidings_outbox as earlier
     where earlier.order_key = outbox.order_key and earlier.seq < outbox.seq
         and earlier.confirmed_at is null and earlier.state <> 'dead_letter'
@@ -63,15 +66,33 @@ where (outbox.id, outbox.receiver) = (result.id, result.receiver)
     and outbox.attempt = result.attempt and outbox.state = 'running'
 """
 
+# The rest of a busy resource's backlog leaves the queue, and the confirmer lets it back in a batch
+# at a time. So it stands in nobody's way, here or in the broker.
+_HOLD = """
+update tidings_outbox set held = true, state = 'retryable', reason = 'early'
+where ctid = any(array(
+    select ctid from tidings_outbox
+    where order_key = $1 and seq > $2 and confirmed_at is null and state <> 'dead_letter'
+        and state::text = 'queued'
+    order by seq limit 100000 for update skip locked
+))
+"""
+
+_BUSY_ROWS = 250
 _STEP_ASIDE_SECONDS = 1
 
-_SENT = Counter("tidings_outbox_published", "Messages that JetStream acked")
-_RESENT = Counter("tidings_outbox_resends", "Sends after a row's first")
+_SENT = prometheus_client.Counter("tidings_outbox_published", "Messages that JetStream acked")
+_RESENT = prometheus_client.Counter("tidings_outbox_resends", "Sends after a row's first")
 
 Result = tuple[str, str | None]
 """A row's next state, and the reason for it."""
 
 _PUBLISHED: Result = ("published", None)
+
+
+class _Published(NamedTuple):
+    results: list[tuple[Row, Result]]
+    outage: Sent | None
 
 
 class Relay:
@@ -89,16 +110,39 @@ class Relay:
         if not self._broker.connected:
             return False
         rows = await self.claim()
-        if rows:
-            await self.send(rows)
-        return len(rows) == self._settings.batch_size
+        if len(rows) == self._settings.batch_size:
+            await self._drain(rows)
+            return True
+        await self.send(rows)
+        return False
 
     async def claim(self) -> list[Row]:
         settings = self._settings
         rows = await self._database.fetch(_CLAIM, settings.batch_size, settings.relay_lease_seconds)
-        return sorted(rows, key=lambda row: row["seq"])
+        rows.sort(key=lambda row: row["seq"])
+        if len(rows) == settings.batch_size:
+            for key, count in Counter([row["new_about"] for row in rows]).items():
+                if key and count >= _BUSY_ROWS:
+                    await self._database.execute(_HOLD, key, rows[-1]["seq"])
+        return rows
 
     async def send(self, rows: Sequence[Row]) -> None:
+        await self._write_back(await self._publish(rows))
+
+    async def _drain(self, rows: list[Row]) -> None:
+        """While a batch is published, PostgreSQL claims the next and writes back the last."""
+        last = _Published([], None)
+        while len(rows) == self._settings.batch_size and not (last.outage or self.loop.stopping):
+            steps = await asyncio.gather(
+                self.claim(), self._write_back(last), self._publish(rows), return_exceptions=True
+            )
+            rows, _, last = map(_unless_failed, steps)
+        if last.outage:  # What was claimed ahead is handed back untried.
+            last.results.extend([(row, _result(last.outage)) for row in rows])
+        await self._write_back(last)
+        await self.send(rows)
+
+    async def _publish(self, rows: Sequence[Row]) -> _Published:
         results: list[tuple[Row, Result]] = []
         cleared = []
         for row in rows:
@@ -112,23 +156,31 @@ class Relay:
         _SENT.inc(sent.count(Sent.STORED))
         _RESENT.inc(sum([row["attempt"] > 1 for row in cleared]))
         results += zip(cleared, map(_result, sent), strict=True)
+        got_through = not sent or Sent.STORED in sent or Sent.TOO_LARGE in sent
+        return _Published(results, None if got_through else sent[0])
 
-        # When nothing got through, the loop backs off and the rows keep their place. When only
-        # some did not, those step aside so that they cannot fill every batch.
-        outage = bool(sent) and not {Sent.STORED, Sent.TOO_LARGE} & set(sent)
-        await self._write_back(results, delay=0 if outage else _STEP_ASIDE_SECONDS)
-        if outage:
-            raise Unavailable(f"JetStream: {sent[0]}")
-
-    async def _write_back(self, results: list[tuple[Row, Result]], delay: float) -> None:
+    async def _write_back(self, published: _Published) -> None:
+        """When nothing got through, the loop backs off and the rows keep their place. When only
+        some did not, those step aside so that they cannot fill every batch."""
+        results, outage = published
+        if not results:
+            return
         # In id order, like the confirmer, which may be updating the same rows.
-        values = sorted(
-            [(row["id"], row["receiver"], row["attempt"], *result) for row, result in results]
-        )
+        values = [(row["id"], row["receiver"], row["attempt"], *result) for row, result in results]
+        values.sort(key=lambda value: value[0].bytes)
+        delay = 0 if outage else _STEP_ASIDE_SECONDS
         await self._database.execute(_WRITE_BACK, *zip(*values, strict=True), delay)
         for event_id, _, _, state, reason in values:
             if state == "dead_letter":
                 log.warning("dead letter", event_id=str(event_id), reason=reason)
+        if outage:
+            raise Unavailable(f"JetStream: {outage}")
+
+
+def _unless_failed(outcome: Any) -> Any:
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
 
 
 def _screen(row: Row) -> Reason | None:

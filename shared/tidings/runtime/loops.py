@@ -47,6 +47,10 @@ class Loop:
     def wake(self, _keys: object = None) -> None:
         self._woken.set()
 
+    @property
+    def stopping(self) -> bool:
+        return self._stopped.is_set()
+
     def stop(self) -> None:
         """Lets the current pass finish, and starts no other."""
         self._stopped.set()

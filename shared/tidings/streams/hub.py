@@ -7,7 +7,7 @@ last page gets no other, so a slow client costs one page of memory and holds up 
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
@@ -19,6 +19,7 @@ from tidings.runtime.settings import Count, Seconds, Settings
 from tidings.streams.cursors import Position
 from tidings.streams.frames import HEARTBEAT, entry_frames, reset_frame
 from tidings.streams.history import Excerpt, History
+from tidings.streams.locator import Locator
 
 _FOLLOWERS_PER_READ = 1000
 _ENTRIES_PER_READ = 10_000
@@ -36,7 +37,17 @@ class StreamSettings(Settings, frozen=True):
 class Follower:
     """One open stream."""
 
-    __slots__ = ("behind", "chunk", "ended", "position", "sending", "stream", "waiter", "wrapped")
+    __slots__ = (
+        "behind",
+        "chunk",
+        "ended",
+        "position",
+        "sending",
+        "stream",
+        "waiter",
+        "wrapped",
+        "write_now",
+    )
 
     def __init__(self, stream: str, position: Position, wrapped: bool) -> None:
         self.stream = stream
@@ -48,8 +59,11 @@ class Follower:
         """There may be entries after `position` that no read is yet planned for."""
         self.ended = False
         self.waiter: asyncio.Future[None] | None = None
+        self.write_now: Callable[[bytes], bool] | None = None
 
     def give(self, chunk: bytes) -> None:
+        if chunk and not self.sending and self.write_now and self.write_now(chunk):
+            return
         self.chunk += chunk
         self.sending = True
         if self.waiter and not self.waiter.done():
@@ -62,7 +76,8 @@ class Follower:
 
 class Hub:
     def __init__(self, history: History, settings: StreamSettings) -> None:
-        self.history = history
+        self._history = history
+        self.locator = Locator(history)
         self.settings = settings
         self.open_by_owner: Counter[Owner] = Counter()
         self._followers: dict[str, set[Follower]] = defaultdict(set)
@@ -71,6 +86,7 @@ class Hub:
         self._reader = Loop("stream-reader", self.read_once, interval=60)
         self.loops = [
             self._reader,
+            self.locator.loop,
             Loop("stream-poller", self.poll_once, interval=settings.stream_poll_seconds),
             Loop("stream-heartbeat", self.beat_once, interval=settings.stream_heartbeat_seconds),
         ]
@@ -137,7 +153,7 @@ class Hub:
             # If this fails, the next poll makes the same followers due again.
             wanted = list(groups)
             limit = min(_ENTRIES_PER_PAGE, _ENTRIES_PER_READ // len(wanted)) + 1
-            for index, excerpt in (await self.history.read(wanted, limit)).items():
+            for index, excerpt in (await self._history.read(wanted, limit)).items():
                 self._hand_over(*wanted[index], excerpt, groups[wanted[index]])
         return bool(self._due)
 

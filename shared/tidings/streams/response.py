@@ -11,9 +11,10 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from tidings.auth.caller import Caller
 from tidings.http.problems import Problem, problems
+from tidings.http.protocol import write_now_of
 from tidings.streams.cursors import BEGINNING, Position, read_cursor
 from tidings.streams.frames import entry_frames, opening_frames
-from tidings.streams.history import Entry, History, Reset
+from tidings.streams.history import Entry, Reset
 from tidings.streams.hub import Follower, Hub
 
 LastEventId = Annotated[
@@ -53,15 +54,16 @@ def stream_response(
 ) -> ASGIApp:
     """`reconnecting` says that the cursor came as `Last-Event-ID`, for a stream that can end."""
 
-    async def respond(_scope: Scope, receive: Receive, send: Send) -> None:
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         _check_room(hub, caller)
-        position, reset, last = await _locate(hub.history, stream, cursor)
+        position, reset, last = await _locate(hub, stream, cursor)
         if last and reconnecting:  # How the standard tells EventSource to stop reconnecting.
             await send({"type": "http.response.start", "status": 204, "headers": [_NO_STORE]})
             await send({"type": "http.response.body", "body": b"", "more_body": False})
             return
         _check_room(hub, caller)  # Others may have opened meanwhile.
         follower = Follower(stream, position, wrapped)
+        follower.write_now = write_now_of(scope)
         follower.give(opening_frames(stream, position, reset, random.randint(*_RETRY_MS)))
         if last:  # The browser module cannot see a status, and stops only at a frame.
             follower.give(entry_frames(stream, last, wrapped))
@@ -86,11 +88,11 @@ def _check_room(hub: Hub, caller: Caller) -> None:
 
 
 async def _locate(
-    history: History, stream: str, cursor: str | None
+    hub: Hub, stream: str, cursor: str | None
 ) -> tuple[Position, Reset | None, list[Entry]]:
     """Where to start, why not at the cursor, and the last entry if the cursor is already there."""
     position = read_cursor(stream, cursor) if cursor else None
-    excerpt = (await history.read([(stream, position or _NOWHERE)], 1)).get(0)
+    excerpt = await hub.locator.excerpt_at(stream, position or _NOWHERE)
     if excerpt is None:
         return position or BEGINNING, None, []
     if position:

@@ -1,6 +1,7 @@
 """Arguments: database URL, NATS URL, rows, event, and then batch size and workers."""
 
 import asyncio
+import json
 import sys
 
 import uvloop
@@ -25,13 +26,13 @@ async def main(database_url, nats_url, count, body, batch=500, workers=32):
         terminal_flush_batch_size=100,
         min_fetch_interval=0.001,
     )
-    async def relay(message: bytes) -> bytes:
+    async def relay(message: dict) -> dict:
         return message
 
     async with engine.begin() as connection:
         await connection.run_sync(metadata.create_all)
         for _ in range(int(count) // 1000):
-            await outbox.publish_batch(*[body.encode()] * 1000, queue="out", session=connection)
+            await outbox.publish_batch(*[json.loads(body)] * 1000, queue="out", session=connection)
         await connection.execute(text("analyze"))
     await broker.start()
     await outbox.start()

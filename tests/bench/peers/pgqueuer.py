@@ -9,7 +9,7 @@ from pgqueuer import Queries, QueueManager
 from pgqueuer.types import QueueExecutionMode
 
 
-async def main(database_url, count, batch=500):
+async def main(database_url, count, batch=2000):
     connection = await asyncpg.connect(database_url)
     queries, count, times = Queries.from_asyncpg_connection(connection), int(count), []
     await queries.install()

@@ -3,17 +3,20 @@
 from tidings import Loop
 from tidings.database.pool import Database
 from tidings.database.signals import Signals
-from tidings_services.events.ingest.sequences import Sequences
+from tidings_services.events.ingest.sequences import ADVANCE, Sequences
 
 _DUE = """
 select id, replace(stream::text, '-', '') as stream from event
 where position is null and audience <> 'internal' and visible_at <= now()
 order by visible_at, id limit $1
 """
-_PLACE = """
-update event set position = new.position, tag = new.tag, visible_at = $4
-from unnest($1::uuid[], $2::bigint[], $3::bigint[]) as new (id, position, tag)
-where event.id = new.id
+_PLACE = f"""
+with placed as (
+    update event set position = new.position, tag = new.tag, visible_at = $4
+    from unnest($1::uuid[], $2::bigint[], $3::bigint[]) as new (id, position, tag)
+    where event.id = new.id returning stream, new.position, new.tag
+)
+{ADVANCE}
 """
 _BATCH = 500
 
@@ -34,6 +37,6 @@ class Revealer:
             sequences = await Sequences.lock(connection, [row["stream"] for row in due])
             places = [(row["id"], *sequences.next(row["stream"])) for row in due]
             await connection.execute(_PLACE, *zip(*places, strict=True), sequences.now)
-            await sequences.save(connection)
+            await sequences.queue_deliveries(connection)
         sequences.announce(self._signals)
         return len(due) == _BATCH

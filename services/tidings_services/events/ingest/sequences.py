@@ -18,11 +18,13 @@ insert into stream (key) select unnest($1::uuid[])
 on conflict (key) do update set head = stream.head
 returning replace(key::text, '-', ''), head, has_channels, clock_timestamp()
 """
-_ADVANCE = """
-update stream set head = new.head, head_tag = new.tag
-from unnest($1::uuid[], $2::bigint[], $3::bigint[]) as new (key, head, tag)
-where stream.key = new.key
+ADVANCE = """
+update stream set head = last.position, head_tag = last.tag from (
+    select distinct on (stream) * from placed where position is not null
+    order by stream, position desc
+) as last where key = last.stream
 """
+"""Goes in the statement that gives out the positions, which returns them as `placed`."""
 
 
 class Sequences:
@@ -32,7 +34,7 @@ class Sequences:
         self._enqueued = False
         self.now = now
         """Read with all the locks held, so that later positions never have earlier times."""
-        self.grown: dict[str, Position] = {}
+        self.grown: set[str] = set()
 
     @classmethod
     async def lock(cls, connection: Queries, streams: Iterable[str]) -> "Sequences":
@@ -41,15 +43,11 @@ class Sequences:
 
     def next(self, stream: str) -> Position:
         self.heads[stream] += 1
-        position = self.grown[stream] = Position(self.heads[stream], random.getrandbits(63))
-        return position
+        self.grown.add(stream)
+        return Position(self.heads[stream], random.getrandbits(63))
 
-    async def save(self, connection: Queries) -> None:
-        """Call it once the events have their positions. It also queues their deliveries."""
-        if self.grown:
-            await connection.execute(
-                _ADVANCE, [*self.grown], *zip(*self.grown.values(), strict=True)
-            )
+    async def queue_deliveries(self, connection: Queries) -> None:
+        """Call it once the events have their positions."""
         if after := {key: head for key, head in self._fan_out_after.items() if key in self.grown}:
             self._enqueued = await fan_out(connection, after)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from tidings.broker.receipts import Outcome
-from tidings.database.pool import Queries
+from tidings.database.pool import Queries, Row
 from tidings.events.verdicts import Reason, Refusal
 from tidings_services.events.ingest.judging import Candidate
 
@@ -18,6 +18,10 @@ from (
     union all select * from event where command_key = any($2::uuid[])
     union all select * from event where fact_key = any($3::uuid[])
 ) as known
+union all select null, null, null, null where exists (
+    select from waiting_event where after = any($1)
+    union all select from waiting_event where id = any($1)
+)
 """
 
 
@@ -35,8 +39,21 @@ class _Known(NamedTuple):
     content_key: str
 
 
-async def sift(
-    connection: Queries, candidates: Sequence[Candidate]
+async def look_up(connection: Queries, candidates: Sequence[Candidate]) -> tuple[list[Row], bool]:
+    """The stored events that share a key with these or precede them, and whether any that came
+    early are waiting."""
+    rows = await connection.fetch(
+        _KNOWN,
+        [c.envelope.id for c in candidates] + [c.after for c in candidates if c.after],
+        [candidate.command_key for candidate in candidates],
+        [candidate.fact_key for candidate in candidates],
+    )
+    known = [row for row in rows if row[0]]
+    return known, len(known) < len(rows)
+
+
+def sift(
+    stored: Sequence[Row], candidates: Sequence[Candidate]
 ) -> tuple[list[Stored | Refusal], list[Candidate]]:
     """Each candidate's fate, and the new ones in the order in which they must be stored."""
     ids: set[UUID] = set()
@@ -47,13 +64,7 @@ async def sift(
         ids.add(event_id)
         by_command[command_key] = by_fact[fact_key] = _Known(event_id, content_key)
 
-    wanted_ids = {c.envelope.id for c in candidates} | {c.after for c in candidates if c.after}
-    for row in await connection.fetch(
-        _KNOWN,
-        list(wanted_ids),
-        [candidate.command_key for candidate in candidates],
-        [candidate.fact_key for candidate in candidates],
-    ):
+    for row in stored:
         remember(*row)
 
     fates: list[Stored | Refusal] = [EARLY] * len(candidates)

@@ -15,13 +15,14 @@ from tidings.database.signals import Signals
 from tidings.events.verdicts import Reason, Refusal
 from tidings.outbox.writing import OUTBOX_SIGNAL
 from tidings_services.events.ingest.judging import Candidate
-from tidings_services.events.ingest.sequences import Sequences
-from tidings_services.events.ingest.sifting import EARLY, Stored, sift
-from tidings_services.events.ingest.subscriptions import hand_on
+from tidings_services.events.ingest.sequences import ADVANCE, Sequences
+from tidings_services.events.ingest.sifting import EARLY, Stored, look_up, sift
+from tidings_services.events.ingest.subscriptions import ACTIVE, hand_on
 from tidings_services.events.ingest.waiting import keep_waiting, stop_waiting, waiting_behind
 
-_INSERT = """
-insert into event (
+# Round trips are most of what a lone event costs, so this does three things.
+_INSERT = f"""
+with placed as (insert into event (
     id, stream, command_key, fact_key, content_key, position, tag, emitted_at, name, event_type,
     audience, tenant_id, owner_id, command_id, source_type, source_id, source_revision,
     resource_type, resource_id, payload, visible_at, mail_cap, traceparent
@@ -31,7 +32,8 @@ select * from unnest(
     $8::timestamptz[], $9::text[], $10::text[], $11::text[], $12::text[], $13::text[], $14::text[],
     $15::text[], $16::text[], $17::text[], $18::text[], $19::text[], $20::text[],
     $21::timestamptz[], $22::smallint[], $23::text[]
-)
+) returning stream, position, tag), advanced as ({ADVANCE})
+{ACTIVE}
 """
 _DUPLICATES = """
 insert into duplicate select * from unnest($1::uuid[], $2::uuid[]) on conflict do nothing
@@ -85,11 +87,14 @@ class Store:
     async def _add(self, batch: Sequence[Candidate], with_waiting: bool) -> list[Stored | Refusal]:
         async with self._database.transaction() as connection:
             sequences = await Sequences.lock(connection, [candidate.stream for candidate in batch])
-            streams = [*sequences.heads]
-            ids = [candidate.envelope.id for candidate in batch]
-            waiting = await waiting_behind(connection, ids, streams) if with_waiting else []
+            known, any_waiting = await look_up(connection, batch)
+            waiting = []
+            if any_waiting and with_waiting:
+                ids = [candidate.envelope.id for candidate in batch]
+                waiting = await waiting_behind(connection, ids, [*sequences.heads])
+                known += (await look_up(connection, waiting))[0]
             everyone = [*batch, *waiting]
-            fates, fresh = await sift(connection, everyone)
+            fates, fresh = sift(known, everyone)
             settled = {
                 c.envelope.id for c, f in zip(everyone, fates, strict=True) if f is not EARLY
             }
@@ -100,9 +105,9 @@ class Store:
             handed_on = False
             if fresh:
                 rows = [_row(candidate, sequences) for candidate in fresh]
-                await connection.execute(_INSERT, *zip(*rows, strict=True))
-                await sequences.save(connection)
-                handed_on = await hand_on(connection, fresh)
+                subscriptions = await connection.fetch(_INSERT, *zip(*rows, strict=True))
+                await sequences.queue_deliveries(connection)
+                handed_on = await hand_on(connection, subscriptions, fresh)
             if len(fresh) < len(batch):
                 await _note_duplicates(connection, batch, fates)
         now = time.time()

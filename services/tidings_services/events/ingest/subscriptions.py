@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tidings.database.pool import Queries
+from tidings.database.pool import Queries, Row
 from tidings.events.catalog import Catalog
 from tidings.events.patterns import matches
 from tidings_services.events.ingest.judging import Candidate
@@ -24,7 +24,7 @@ select $1, {_SEEN}, * from unnest($3::text[], $4::text[])
 on conflict (service, subscriber, pattern) do update
 set active = true, declared_at = greatest(known.declared_at, excluded.declared_at)
 """
-_ACTIVE = "select service, subscriber, pattern from subscription where active"
+ACTIVE = "select service, subscriber, pattern from subscription where active"
 _SERVICES = "select distinct service from subscription"
 
 _HAND_ON = """
@@ -47,9 +47,12 @@ async def subscribing_services(database: Queries) -> list[str]:
     return [row[0] for row in await database.fetch(_SERVICES)]
 
 
-async def hand_on(connection: Queries, accepted: Sequence[Candidate]) -> bool:
+async def hand_on(
+    connection: Queries, subscriptions: Sequence[Row], accepted: Sequence[Candidate]
+) -> bool:
     """Adds one outbox row per event and subscribing service. Returns whether there was any."""
-    subscriptions = await connection.fetch(_ACTIVE)
+    if not subscriptions:
+        return False
     wanted: dict[str, dict[str, set[str]]] = {}
     for name in {candidate.envelope.name for candidate in accepted}:
         wanted[name] = defaultdict(set)
