@@ -41,8 +41,9 @@ def main() -> None:
 
 def _add_others(app: typer.Typer) -> None:
     from tidings.cli import jobs
-    from tidings.cli.dead_letters import dead_letters, dismiss, replay
+    from tidings.cli.dead_letters import dead_letters
     from tidings.cli.describe import asyncapi, catalog
+    from tidings.cli.replay import dismiss, replay
     from tidings.cli.status import status
     from tidings.cli.tail import tail
     from tidings.cli.trace import trace

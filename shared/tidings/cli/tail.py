@@ -31,7 +31,7 @@ def tail(
     token: Token = None,
     json: Json = False,
 ) -> None:
-    """Follow a user's stream, through restarts, until Ctrl-C. With --url, the token's user's."""
+    """Follow a user's stream, through restarts, until Ctrl-C. With --url, give their --token."""
     if (tenant or user) if url else not (tenant and user):
         raise typer.BadParameter("give --tenant and --user, or else --url and that user's --token")
     target = Target(data_dir, url, token, STORE, Owner(tenant or "", user or ""))

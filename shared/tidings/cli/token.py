@@ -16,7 +16,7 @@ def token(
     ttl: Annotated[int, typer.Option(help="Seconds until it expires.")] = 3600,
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
-    """Print a bearer token for the local stack."""
+    """Print a bearer token, signed with the key that `up` or `secrets` put in --data-dir."""
     from tidings.stack.keys import mint_token
     from tidings.stack.secrets import read_secrets
 
