@@ -7,7 +7,7 @@ import time
 
 from tests.bench import source
 from tests.bench.processes import peer
-from tests.bench.throughput import until
+from tests.bench.throughput import FIRST_CLAIM_TO_LAST_RECEIPT, until
 from tests.harness.sse import STREAM
 from tests.harness.system import token
 
@@ -67,5 +67,5 @@ async def beside_a_busy_resource(system):
         delays = await _steady_delays(events, shop, 5, connection.execute("commit"))
     ours = "from tidings_outbox where seq <= 50000"
     await until(lambda: database.fetchval(f"select count(confirmed_at) = 50000 {ours}"))
-    took = await database.fetchval(f"select max(confirmed_at) - min(claimed_at) {ours}")
+    took = await database.fetchval(f"{FIRST_CLAIM_TO_LAST_RECEIPT} {ours}")
     return percentiles(delays) | {"busy_per_second": 50_000 / took.total_seconds()}

@@ -11,6 +11,7 @@ GROUPS = {
     "relay": {
         "drain": throughput.drain,
         "nats-outbox": throughput.drain_by("nats_outbox"),
+        "nats-outbox, one relay": throughput.drain_by("nats_outbox", 500, 1),
         "whole path": throughput.whole_path,
         "faststream-outbox": throughput.drain_by("faststream_outbox"),
     },
@@ -49,6 +50,7 @@ TARGETS = [
     Target("commit to client", "p50_ms", ["bare chain"], at_most=3),
     Target("commit to client", "p99_ms", ["bare chain"], at_most=5),
     Target("with emit", "per_second", ["with insert"], at_least=0.8),
+    Target("with emit, delivered", "per_second", ["with insert"], at_least=0.8),
     Target("streams", "kib_per_stream", ["stock SSE"], at_most=1),
     Target("streams", "frames_per_cpu_second", ["stock SSE"], at_least=1.5),
     Target("lone streams", "kib_per_stream", ["stock SSE, lone"], at_most=1),

@@ -9,6 +9,9 @@ from tidings.jobs.table import enqueue_many
 
 EVENTS = 50_000
 JOBS = 50_000
+FIRST_CLAIM_TO_LAST_RECEIPT = """
+select max(confirmed_at) - min(coalesce((attempts -> 0 ->> 'started_at')::timestamptz, claimed_at))
+"""
 
 
 async def until(check, seconds=90):
@@ -37,7 +40,6 @@ async def _into_jetstream(system, start):
 async def drain(system):
     database = await system.database("shop")
     await source.add_backlog(database, EVENTS)
-    await database.execute("analyze")
     return await _into_jetstream(system, lambda: source.spawn(system, "shop"))
 
 
@@ -60,13 +62,12 @@ async def through_the_store(system, count):
     database = await system.database("shop")
     after = await database.fetchval("select coalesce(max(seq), 0) from tidings_outbox")
     await source.add_backlog(database, count)
-    await database.execute("analyze tidings_outbox")
     shop = await source.spawn(system, "shop")
     settled = "from tidings_outbox where confirmed_at is not null and seq > $1"
     await until(lambda: database.fetchval(f"select true {settled} limit 1", after + count - 1))
     await until(lambda: database.fetchval(f"select count(*) = {count} {settled}", after))
     await shop.stop()
-    took = await database.fetchval(f"select max(confirmed_at) - min(claimed_at) {settled}", after)
+    took = await database.fetchval(f"{FIRST_CLAIM_TO_LAST_RECEIPT} {settled}", after)
     return count / took.total_seconds()
 
 

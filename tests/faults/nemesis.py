@@ -75,13 +75,11 @@ class Nemesis:
             process.signal(signal.SIGCONT)
 
     async def silence_connections(self, chance):
-        """One replica's open connections to PostgreSQL, or to NATS, carry nothing and stay open."""
+        """One replica's open connections to PostgreSQL, or to NATS, carry nothing ever again."""
         process = self._some_process(chance, proxied=True)
         proxies = chance.choice([process.proxies[:1], process.proxies[1:]])
-        stalled = [writer for proxy in proxies for writer in proxy.stall()]
-        await asyncio.sleep(self._past_lease)
-        for writer in stalled:
-            writer.transport.abort()
+        for proxy in proxies:
+            proxy.stall()
 
     async def kill_nats_node(self, chance):
         async with self._broker_down(chance):

@@ -72,9 +72,11 @@ class Workload:
             else (chance.choice(OWNERS), chance.randrange(5))
             for _ in range(3)
         ]
+        count = chance.randint(1, 25)
+        if chance.random() < 0.001:
+            things, count = [(OWNERS[1], 0)], 1200  # A backlog on one resource.
         changes = [
-            [*chance.choice(things), str(next(self._keys)), self._note()]
-            for _ in range(chance.randint(1, 25))
+            [*chance.choice(things), str(next(self._keys)), self._note()] for _ in range(count)
         ]
         roll_back, linger = chance.random() < 0.1, 0.1 * (chance.random() < 0.05)
         try:

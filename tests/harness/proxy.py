@@ -37,7 +37,6 @@ class Proxy:
         """Stops reading from the open connections, so that their senders' buffers fill."""
         for writer in self._writers:
             writer.transport.pause_reading()
-        return [*self._writers]
 
     def restore(self):
         self.refusing = False

@@ -5,11 +5,11 @@ import msgspec
 from tidings.database.pool import Queries
 from tidings.jobs.outcomes import FINISHED, JobState
 from tidings.ops.views import JobSummary, OutboxSummary, Receiver
+from tidings.outbox.repair import OWING, UNCONFIRMED
 
 EXACT_UP_TO = 10_000
 
 _DUE = "state in ('queued', 'running', 'retryable') and not held"
-_UNCONFIRMED = "state = 'published' and confirmed_at is null"
 _WAITING_JOB = "state in ('pending', 'retryable')"
 
 _WAITING = f"""
@@ -23,15 +23,7 @@ select state, count(*), min(seq), extract(epoch from now() - min(since))::float8
 # Not max(), which under stale statistics reads the whole backlog.
 _LAST_DUE = f"select seq from tidings_outbox where {_DUE} order by seq desc limit 1"
 _OWING = f"""
-with recursive owing as (
-    (select receiver, published_at from tidings_outbox where {_UNCONFIRMED}
-     order by receiver, published_at limit 1)
-    union all
-    select next.* from owing, lateral (
-        select receiver, published_at from tidings_outbox
-        where {_UNCONFIRMED} and receiver > owing.receiver order by receiver, published_at limit 1
-    ) as next
-)
+{OWING}
 select receiver, extract(epoch from now() - published_at)::float8 from owing
 """
 _WAITING_JOBS = f"""
@@ -65,7 +57,7 @@ async def outbox_summary(database: Queries) -> OutboxSummary:
         span = (await database.fetchval(_LAST_DUE) or 0) - min(starts) + 1
         states["queued"] += max(span - sum(states.values()), 0)
     waiting = sum(states.values())
-    unconfirmed = await _count(database, "tidings_outbox", _UNCONFIRMED, "receiver")
+    unconfirmed = await _count(database, "tidings_outbox", UNCONFIRMED, "receiver")
     confirmed = await _count(database, "tidings_outbox", "confirmed_at is not null", "confirmed_at")
     dead = "state = 'dead_letter' and confirmed_at is null"
     states["published"] = unconfirmed + confirmed

@@ -3,7 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 import prometheus_client
 import structlog
@@ -14,7 +15,7 @@ from tidings.broker import subjects
 from tidings.broker.connection import Broker
 from tidings.broker.publisher import Outgoing, Publisher, Sent
 from tidings.broker.receipts import message_id
-from tidings.database.pool import Database, Row
+from tidings.database.pool import OUTAGES, Database, Row
 from tidings.errors import Unavailable
 from tidings.events.envelope import UNREADABLE, decode_envelope
 from tidings.events.verdicts import Reason, check_credentials
@@ -78,7 +79,6 @@ where ctid = any(array(
 ))
 """
 
-_BUSY_ROWS = 250
 _STEP_ASIDE_SECONDS = 1
 
 _SENT = prometheus_client.Counter("tidings_outbox_published", "Messages that JetStream acked")
@@ -122,8 +122,9 @@ class Relay:
         rows.sort(key=lambda row: row["seq"])
         if len(rows) == settings.batch_size:
             for key, count in Counter([row["new_about"] for row in rows]).items():
-                if key and count >= _BUSY_ROWS:
-                    await self._database.execute(_HOLD, key, rows[-1]["seq"])
+                if key and count > max(len(rows) // 2, 1):
+                    with suppress(*OUTAGES):  # The claimed rows must go out in any case.
+                        await self._database.execute(_HOLD, key, rows[-1]["seq"])
         return rows
 
     async def send(self, rows: Sequence[Row]) -> None:
@@ -131,16 +132,22 @@ class Relay:
 
     async def _drain(self, rows: list[Row]) -> None:
         """While a batch is published, PostgreSQL claims the next and writes back the last."""
-        last = _Published([], None)
-        while len(rows) == self._settings.batch_size and not (last.outage or self.loop.stopping):
-            steps = await asyncio.gather(
+        last, failures = _Published([], None), list[BaseException]()
+        while len(rows) == self._settings.batch_size:
+            claimed, written, published = await asyncio.gather(
                 self.claim(), self._write_back(last), self._publish(rows), return_exceptions=True
             )
-            rows, _, last = map(_unless_failed, steps)
+            failures = [s for s in (claimed, written, published) if isinstance(s, BaseException)]
+            rows = claimed if isinstance(claimed, list) else []
+            last = published if isinstance(published, _Published) else _Published([], None)
+            if failures or last.outage or self.loop.stopping:
+                break
         if last.outage:  # What was claimed ahead is handed back untried.
             last.results.extend([(row, _result(last.outage)) for row in rows])
         await self._write_back(last)
         await self.send(rows)
+        if failures:
+            raise failures[0]
 
     async def _publish(self, rows: Sequence[Row]) -> _Published:
         results: list[tuple[Row, Result]] = []
@@ -175,12 +182,6 @@ class Relay:
                 log.warning("dead letter", event_id=str(event_id), reason=reason)
         if outage:
             raise Unavailable(f"JetStream: {outage}")
-
-
-def _unless_failed(outcome: Any) -> Any:
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome
 
 
 def _screen(row: Row) -> Reason | None:

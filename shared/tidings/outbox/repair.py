@@ -14,21 +14,24 @@ from tidings.runtime.settings import RuntimeSettings
 
 log = structlog.get_logger()
 
-_UNCONFIRMED = "state = 'published' and confirmed_at is null"
+UNCONFIRMED = "state = 'published' and confirmed_at is null"
+OWING = f"""
+with recursive owing as (
+    (select receiver, published_at from tidings_outbox where {UNCONFIRMED}
+     order by receiver, published_at limit 1)
+    union all
+    select next.* from owing, lateral (
+        select receiver, published_at from tidings_outbox
+        where {UNCONFIRMED} and receiver > owing.receiver order by receiver, published_at limit 1
+    ) as next
+)"""
+"""Each receiver that owes receipts, with the time of its oldest unanswered send."""
 
 # Takes each receiver that owes receipts, once per interval across replicas. An answer counts as
 # proof only a whole interval later, since another replica of the receiver may still be working
 # on the batch before it.
 _CHECK = f"""
-with recursive owing as (
-    (select receiver, published_at from tidings_outbox where {_UNCONFIRMED}
-     order by receiver, published_at limit 1)
-    union all
-    select next.* from owing, lateral (
-        select receiver, published_at from tidings_outbox
-        where {_UNCONFIRMED} and receiver > owing.receiver order by receiver, published_at limit 1
-    ) as next
-), checked as (
+{OWING}, checked as (
     insert into tidings_receiver as known (name, checked_at) select receiver, now() from owing
     on conflict (name) do update
     set checked_at = now(), lost_before = known.checked_through,
@@ -45,7 +48,7 @@ from checked join owing on receiver = name
 _RESEND_LOST = f"""
 with lost as materialized (
     select id, receiver from tidings_outbox
-    where {_UNCONFIRMED} and receiver = $1
+    where {UNCONFIRMED} and receiver = $1
         and published_at < (select lost_before from tidings_receiver where name = $1)
     order by published_at, seq limit $2 for update skip locked
 )
@@ -57,7 +60,7 @@ from lost where (outbox.id, outbox.receiver) = (lost.id, lost.receiver)
 # The row keeps its published_at, so that it is the oldest next time too.
 _PROBE = f"""
 with oldest as materialized (
-    select id, receiver from tidings_outbox where {_UNCONFIRMED} and receiver = $1
+    select id, receiver from tidings_outbox where {UNCONFIRMED} and receiver = $1
     order by published_at, seq limit 1 for update skip locked
 ), counted as (
     update tidings_receiver set probes = probes + 1, probed_at = now() where name = $1

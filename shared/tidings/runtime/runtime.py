@@ -43,8 +43,6 @@ Part = TypeVar("Part")
 
 _QUEUE_CONNECTIONS = 8
 _QUEUE_TIMEOUT_SECONDS = 15
-# For a lone event, planning each statement anew would take longer than running it.
-_QUEUE_PLANS = INDEX_PLANS_ONLY | {"plan_cache_mode": "force_generic_plan"}
 _LAST_PASS_SECONDS = 3
 
 
@@ -113,7 +111,7 @@ class Runtime:
             name=self._label,
             size=size,
             timeout=_QUEUE_TIMEOUT_SECONDS if for_queues else config.database_timeout_seconds,
-            settings=_QUEUE_PLANS if for_queues else None,
+            settings=INDEX_PLANS_ONLY if for_queues else None,
         )
         self._databases.append(database)
         return database

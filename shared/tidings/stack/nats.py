@@ -42,6 +42,8 @@ def render_config(
     config = {
         "host": host,
         "port": port,
+        # By default it would deal receipts out to a silent client for minutes.
+        "ping_interval": "10s",
         "jetstream": {"store_dir": str(store_dir)},
         "authorization": {"users": entries},
     }

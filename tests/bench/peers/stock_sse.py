@@ -13,6 +13,8 @@ from litestar import Litestar, get, post
 from litestar.params import FromQuery
 from litestar.response import ServerSentEvent, ServerSentEventMessage
 
+from tidings.http.server import tune_garbage_collection
+
 queues = defaultdict(list)
 
 
@@ -37,4 +39,5 @@ async def one_event_each() -> None:
 
 
 app = Litestar([follow, one_event_each], openapi_config=None, logging_config=None)
+tune_garbage_collection()  # As Tidings has it.
 uvicorn.run(app, port=int(sys.argv[1]), log_level="error", backlog=4096)
