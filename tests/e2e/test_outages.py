@@ -23,7 +23,7 @@ async def assert_stream_is(system, events, shop, steps):
 
 
 async def all_published(shop):
-    waiting = "select bool_and(state = 'published') from tidings_outbox"
+    waiting = "select bool_and(state = 'published' or held) from tidings_outbox"
     await eventually(lambda: shop.database.fetchval(waiting))
 
 
@@ -178,9 +178,10 @@ async def test_a_broker_that_stops_reading_mid_batch_does_not_hang_the_relay(sys
     shop = (
         await (await system.start("shop", nats_url=link.url, batch_size=2000)).connected()
     ).runtime
+    stalled = shop.broker.client
     link.stall()
     await emit(shop, *(OrderChanged(step=step, note="x" * 7500) for step in range(2000)))
-    await eventually(lambda: not shop.broker.connected)
+    await eventually(lambda: not stalled.is_connected)
     link.restore()
     await assert_stream_is(system, events, shop, range(2000))
 
