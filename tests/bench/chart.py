@@ -7,7 +7,11 @@ _PANELS = [
         ["drain", "whole path", "nats-outbox", "faststream-outbox"],
     ),
     ("No-op jobs per second", "per_second", ["jobs", "PgQueuer"]),
-    ("Frames per CPU second, 10,000 streams", "frames_per_cpu_second", ["streams", "stock SSE"]),
+    (
+        "Frames per CPU second, 10,000 streams of 1,000 owners",
+        "frames_per_cpu_second",
+        ["streams", "stock SSE"],
+    ),
 ]
 _OURS = {
     "drain": "Tidings, into JetStream",

@@ -11,7 +11,7 @@ from tests.harness.ops import OPS, operator
 from tests.harness.sse import follow
 
 _IDLE_SECONDS = 30
-_SOAK_MINUTES, _SOAK_RATE = 10, 200
+_SOAK_MINUTES, _SOAK_RATE = 10, 100
 
 
 def _at_rest(directory):

@@ -6,11 +6,13 @@ import signal
 import pytest
 
 from tests.harness.market import govern, publish
+from tests.harness.proxy import Proxy
 from tests.harness.shop import ALICE, OrderChanged, emit, emit_steps
 from tests.harness.sse import follow
 from tests.harness.waiting import eventually
 from tidings import Resource
 from tidings.broker.subjects import EVENTS_STREAM
+from tidings.errors import Unavailable
 
 
 async def assert_stream_is(system, events, shop, steps):
@@ -215,3 +217,26 @@ async def test_a_write_that_times_out_behind_a_lock_leaves_no_session_behind(sys
             await emit_steps(shop, [0])
         waiting = "select count(*) = 0 from pg_locks where not granted"
         await eventually(lambda: database.fetchval(waiting))
+
+
+async def test_a_servers_last_words_before_it_hangs_up_are_an_outage(system):
+    said = asyncio.Event()
+
+    class NeverHangsUp(Proxy):
+        @staticmethod
+        async def _pump(reader, writer, _passes):
+            while data := await reader.read(65536):
+                writer.write(data)
+                if b"FATAL" in data:
+                    said.set()
+
+    link = await system.exits.enter_async_context(NeverHangsUp(await system.database_url("shop")))
+    database = (await system.open("shop", database_url=link.url)).database
+    backend = await database.fetchval("select pg_backend_pid()")
+    bystander = await system.database("shop")
+    await bystander.execute("select pg_terminate_backend($1)", backend)
+    await said.wait()
+    await bystander.execute("select 1")  # Meanwhile the client reads them.
+    with pytest.raises(Unavailable):
+        await database.fetchval("select 1")
+    assert await database.fetchval("select 1") == 1

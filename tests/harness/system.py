@@ -133,10 +133,10 @@ class System:
         service = definition(service)
         if service.name not in self._databases:
             template = f"{service.name}_template" if migrated else None
-            if template and template not in _templates:
+            if template and self._url(template) not in _templates:
                 await ensure_database(self.postgres.admin_url, template, PASSWORD)
                 await migrate(self._url(template), service.migrations)
-                _templates.add(template)
+                _templates.add(self._url(template))
             name = self._databases[service.name] = f"{service.name}_{next(_numbers)}"
             await ensure_database(self.postgres.admin_url, name, PASSWORD, template=template)
         return self._url(self._databases[service.name])

@@ -143,3 +143,9 @@ def test_the_catalog_hash_follows_the_declarations_and_not_their_order():
 
     assert hashed(OrderChanged, ExportDone) == hashed(ExportDone, OrderChanged)
     assert hashed(OrderChanged, ExportDone) != hashed(OrderChanged)
+
+
+def test_a_missing_owner_is_not_a_user_called_none():
+    made = SOURCE.envelope(OrderChanged(), owner=Owner("acme", None))
+    with pytest.raises(msgspec.ValidationError, match="ownerUserId"):
+        decode_envelope(msgspec.json.encode(made))

@@ -46,6 +46,8 @@ class BatchClient(Client):
         except (OSError, RuntimeError):
             if writer := getattr(self._transport, "_io_writer", None):
                 writer.transport.abort()
+            for subscription in self._subs.values():
+                subscription._stop_processing()
 
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
