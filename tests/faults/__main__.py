@@ -24,6 +24,7 @@ class Plan:
     seconds: int = 240
     patience: int = 300
     lease: int = 30
+    pause: int = 1
     kinds: list[str] = field(default_factory=lambda: KINDS)
     settings: dict = field(default_factory=lambda: {"repair_seconds": None})
 
@@ -32,7 +33,9 @@ def plan_for(seed, options):
     plan = Plan(seed)
     if options.quick or options.no_resend:
         short = {"repair_seconds": 1, "relay_lease_seconds": 4, "job_lease_seconds": 4}
-        plan = Plan(seed, 2000, len(KINDS), seconds=15, patience=90, lease=4, settings=short)
+        plan = Plan(
+            seed, 2000, len(KINDS), seconds=15, patience=90, lease=4, pause=4, settings=short
+        )
     if options.no_resend:
         plan.settings |= {"repair_seconds": 10**9}
         plan.events, plan.faults, plan.seconds, plan.kinds = 500, 1, 5, ["delete_nats_data"]

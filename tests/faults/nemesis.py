@@ -35,9 +35,9 @@ KINDS = [*_WEIGHTS]
 
 
 class Nemesis:
-    def __init__(self, installation, lease):
+    def __init__(self, installation, lease, pause):
         self._installation, self._system = installation, installation.system
-        self._past_lease = lease * 1.15
+        self._past_lease, self._pause = lease * 1.15, pause
         self._targets = defaultdict(asyncio.Lock)
         self.done = Counter()
 
@@ -90,14 +90,14 @@ class Nemesis:
             await self._system.broker.kill()
 
     async def delete_nats_data(self, chance):
-        """With the store paused first, so that the broker holds messages that nobody else has."""
+        """With the store paused first. What its open pulls take, for 2 s, is not lost."""
         stores = [
             process for process in self._installation.processes if process.service == "events"
         ]
         async with self._broker_down(chance), self._targets["events-1"], self._targets["events-2"]:
             for process in stores:
                 process.signal(signal.SIGSTOP)
-            await asyncio.sleep(1)
+            await asyncio.sleep(self._pause)
             await self._system.broker.delete_data()
             for process in stores:
                 process.signal(signal.SIGCONT)

@@ -74,7 +74,7 @@ async def _exercise(plan, installation):
     history = History(hooked_owners=OWNERS[5::10])
     workload = Workload(installation, chance("writes"))
     clients = Clients(installation, history, chance("clients"))
-    nemesis = Nemesis(installation, plan.lease)
+    nemesis = Nemesis(installation, plan.lease, plan.pause)
     async with asyncio.TaskGroup() as tasks:
         background = [tasks.create_task(p.keep_running()) for p in installation.processes]
         await installation.ready()
