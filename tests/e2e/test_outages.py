@@ -184,6 +184,7 @@ async def test_a_broker_that_stops_reading_mid_batch_does_not_hang_the_relay(sys
     link.stall()
     await emit(shop, *(OrderChanged(step=step, note="x" * 7500) for step in range(2000)))
     await eventually(lambda: not stalled.is_connected)
+    link.cut()  # Or the server deals half of the receipts to the old link until its pings fail.
     link.restore()
     await assert_stream_is(system, events, shop, range(2000))
 
