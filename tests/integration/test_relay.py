@@ -92,7 +92,8 @@ async def test_a_row_that_commits_after_a_later_one_was_sent_is_still_sent(sourc
 
 async def test_relays_that_claim_at_once_share_the_rows(system, jetstream):
     relays = [await system.open("shop", batch_size=10) for _ in range(3)]
-    await emit_steps(relays[0], range(30))
+    for order in range(30):  # A backlog on one resource would be held back.
+        await emit(relays[0], OrderChanged(), about=Resource("order", order))
     await asyncio.gather(*(runtime.relay.run_once() for runtime in relays))
     assert await rows(relays[0]) == [("published", 1, 0, None)] * 30
 
