@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import socket
 import sys
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from rich.console import Console
 from tests.harness import jobs
 from tests.harness.jobs import AT_ONCE, Scripted, enqueue, job_in, notes
 from tests.harness.mail import MailServer, mail_in, subscribe
-from tests.harness.ops import get, listed, operator, too_large
+from tests.harness.ops import get, listed, operator, start_source, too_large
 from tests.harness.shop import emit_steps
 from tests.harness.sse import follow
 from tests.harness.system import run_tidings, tidings, token
@@ -23,7 +24,7 @@ from tests.harness.webhooks import LOOPBACK, WEBHOOKS, Receiver, add_webhook, de
 from tidings import Resource, Subscriber
 from tidings.cli import batches, printing, status
 from tidings.errors import Unavailable
-from tidings.ops import client
+from tidings.ops import client, trail
 from tidings.ops.client import Client
 from tidings.ops.timeline import trace
 
@@ -58,7 +59,7 @@ def api(system, **replicas):
 async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system):
     smtp, receiver = await MailServer.start(system), await Receiver.start(system, 204, default=500)
     events = await system.start("events", **smtp.settings, **LOOPBACK)
-    shop = await (await system.start(replace(jobs.service, jobs=[Picky]))).connected()
+    shop = await start_source(system, replace(jobs.service, jobs=[Picky]))
     run, alice, olga = cli(events=events, shop=shop), events.client(), operator(shop)
     hook = await add_webhook(alice, receiver.url)
     await subscribe(alice, smtp)
@@ -90,7 +91,7 @@ async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system
     assert [line.split()[1] for line in dead.splitlines()[1:]] == ["outbox", "job"]
 
     assert "dismissed in shop" in await run(f"dismiss {unlucky}")
-    [given_up], _ = await trace(api(system, events=events, shop=shop), str(unlucky))
+    [given_up], *_ = await trace(api(system, events=events, shop=shop), str(unlucky))
     assert "Stopped in shop: shop.picky (job 2) is cancelled" in given_up.summary
     await jobs.note(shop.runtime.database, "fixed")
     assert "replayed in shop" in await run(f"replay {unlucky}")
@@ -101,9 +102,10 @@ async def test_trace_follows_an_event_to_its_end_or_says_where_it_stopped(system
 
 
 async def test_with_nats_stopped_status_shows_the_backlog_growing_and_why(system, events):
-    shop = await (await system.start("shop")).connected()
+    shop = await start_source(system)
     run = cli(events=events, shop=shop)
     await system.broker.stop()
+    await eventually(lambda: not shop.runtime.broker.connected)
     await emit_steps(shop.runtime, [1, 2], about=Resource("order", "a:b"))
     first = await run("status", 1)
     assert "2 events waiting" in first
@@ -120,15 +122,29 @@ async def test_with_nats_stopped_status_shows_the_backlog_growing_and_why(system
     assert "Left out, events" in traced
 
 
+async def test_a_trace_says_when_it_could_not_search_the_whole_backlog(system, monkeypatch):
+    monkeypatch.setattr(trail, "_SEARCHED", 2)
+    shop = await system.start("shop", relay_enabled=False)
+    asked = api(system, shop=shop)
+    [oldest] = await emit_steps(shop.runtime, [1], about=Resource("order", 7))
+    timelines, _, warnings = await trace(asked, "order:7")
+    assert (len(timelines), warnings) == (1, [])
+    await emit_steps(shop.runtime, range(3))
+    missed = await cli(shop=shop)("trace order:7", 1)
+    assert ("too large to search in full" in missed, "never committed" in missed) == (True, False)
+    timelines, _, warnings = await trace(asked, str(oldest))
+    assert (len(timelines), warnings) == (1, [])
+
+
 async def test_a_trace_names_what_holds_an_event_now(system, events):
-    shop = await (await system.start("shop")).connected()
+    shop = await start_source(system)
     both, olga = api(system, events=events, shop=shop), operator(shop)
     [arrived], refused = await emit_steps(shop.runtime, [1]), await too_large(shop.runtime)
     await listed(olga, "outbox", state="dead_letter")
     await listed(olga, "outbox", state="confirmed")
 
     async def summary(event_id, client=both):
-        [timeline], _ = await trace(client, str(event_id))
+        [timeline], *_ = await trace(client, str(event_id))
         return timeline.summary
 
     assert "known without events" in await summary(arrived, both.only(["shop"]))
@@ -141,7 +157,7 @@ async def test_a_trace_names_what_holds_an_event_now(system, events):
 
 
 async def test_ids_are_acted_on_one_by_one_and_what_is_dismissed_is_gone(system, events):
-    shop = await (await system.start("shop")).connected()
+    shop = await start_source(system)
     run, olga = cli(events=events, shop=shop), operator(shop)
     first, second, _ = [await too_large(shop.runtime) for _ in range(3)]
     await listed(olga, "outbox", 3, state="dead_letter")
@@ -159,12 +175,7 @@ async def test_ids_are_acted_on_one_by_one_and_what_is_dismissed_is_gone(system,
 
 
 async def test_a_frozen_service_is_left_out_and_a_dead_database_is_named(system, monkeypatch):
-    shop, asked = await system.start("shop"), []
-
-    async def silent(reader, writer):
-        asked.append((await reader.readline()).split()[1].partition(b"?")[0])
-        await reader.read()
-        writer.close()
+    shop = await system.start("shop")
 
     async def unavailable():
         raise Unavailable("PostgreSQL")
@@ -172,14 +183,21 @@ async def test_a_frozen_service_is_left_out_and_a_dead_database_is_named(system,
     monkeypatch.setattr(shop.runtime.monitor, "overview", unavailable)
     both = api(system, shop=shop)
     assert "its PostgreSQL does not answer" in (await status.look(both))[1][0][2]
-    monkeypatch.setattr(client, "_READ_SECONDS", 0.3)
-    monkeypatch.setattr(client, "_SLOW_SECONDS", 0.3)
-    async with await asyncio.start_server(silent, "127.0.0.1") as frozen:
-        both.urls["frozen"] = f"http://127.0.0.1:{frozen.sockets[0].getsockname()[1]}"
+
+    monkeypatch.setattr(client, "_READ_SECONDS", 0.1)
+    asked, request = [], both.session.request
+
+    def noted(method, url, **options):
+        asked.append(url.rpartition("/")[2])
+        return request(method, url, **options)
+
+    monkeypatch.setattr(both.session, "request", noted)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        both.urls = {"frozen": f"http://127.0.0.1:{frozen.getsockname()[1]}"}
         work = [batches.Batch(rows, "dismiss", {}) for rows in ("outbox", "jobs")]
         with pytest.raises(SystemExit):
             await batches.act_on_all(both, work, yes=True, json=True)
-    assert asked == [b"/api/v1/ops/audit"]
+    assert asked == ["audit"]
 
 
 @pytest.mark.parametrize("width", [60, 80, 120])
@@ -194,7 +212,7 @@ def test_a_table_fits_its_terminal_without_splitting_a_word(width, monkeypatch, 
 
 
 async def test_one_replay_refills_a_store_that_was_restored_from_a_backup(system, events):
-    shop = await (await system.start("shop")).connected()
+    shop = await start_source(system)
     await emit_steps(shop.runtime, range(3))
     await system.drained("shop")
     await events.stop()
@@ -233,7 +251,11 @@ async def test_jobs_are_listed_and_retried_through_one_services_url(system):
     assert "hopeless" in listing
     assert "shop.scripted(script=…, label=…) is discarded" in shown
     assert "every 600 s" in periodic
-    await run(f"jobs retry shop --state discarded {target}")
+    misplaced, _ = await asyncio.gather(
+        run(f"jobs {target} dismiss shop {job}", 2),
+        run(f"jobs retry shop --state discarded {target}"),
+    )
+    assert "put the options after" in misplaced
     await job_in(shop.runtime.database, job, "completed")
     assert "role `operator`" in await run(f"jobs --url {shop.url} --token {token()}", 1)
 

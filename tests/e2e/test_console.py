@@ -64,7 +64,7 @@ async def test_a_visitor_sees_an_event_arrive_traces_it_replays_and_scans(
     await go(page, "My notifications")
     await expect(main).to_contain_text("No notifications yet")
     # With the page's timers stopped, only the stream can bring this one.
-    await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 10"))
+    await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 600"))
     await emit_steps(shop.runtime, [1])
     await expect(main).to_contain_text("Order changed")
     await page.clock.resume()

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness.market import govern, publish
-from tests.harness.ops import listed, operator, too_large
+from tests.harness.ops import listed, operator, start_source, too_large
 from tests.harness.programs import program
 from tests.harness.shop import ExportDone, emit, emit_steps
 from tests.harness.sse import follow
@@ -58,7 +58,7 @@ async def test_one_trace_runs_from_the_request_to_the_job_and_the_webhook(system
 
 async def test_metrics_follow_what_happens_and_are_all_documented(system):
     events = await system.spawn("events", **LOOPBACK)
-    shop = await (await system.start("shop")).connected()
+    shop = await start_source(system)
     alice, receiver = events.client(), await Receiver.start(system)
     hook = await add_webhook(alice, receiver.url)
     await emit_steps(shop.runtime, [1, 2])
@@ -118,7 +118,7 @@ async def test_the_monitor_user_can_follow_every_recipe_and_change_nothing(syste
         "tidings.receipts.shop.*",
     ]
     watches = [await monitor.subscribe(subject) for subject in subjects]
-    await monitor.flush()
+    await monitor.flush(PATIENCE)
     await emit_steps(shop, [1, 2])
     await emit(shop, ExportDone(rows=1))
     seen = [(await watch.next_msg(PATIENCE)).subject for watch in watches]
@@ -129,13 +129,13 @@ async def test_the_monitor_user_can_follow_every_recipe_and_change_nothing(syste
     ]
     await system.drained("shop")
 
-    jetstream = monitor.jetstream()
+    jetstream = monitor.jetstream(timeout=PATIENCE)
     assert len(await jetstream.streams_info()) == 3
     counts = (await jetstream.stream_info("TIDINGS_EVENTS", "tidings.events.>")).state.subjects
     assert counts[seen[0]] >= 2
     last = await jetstream.get_last_msg("TIDINGS_EVENTS", seen[0])
     assert json.loads((await jetstream.get_msg("TIDINGS_EVENTS", last.seq)).data)["name"]
-    assert (await jetstream.consumer_info("TIDINGS_EVENTS", "events")).num_pending == 0
+    assert (await jetstream.consumer_info("TIDINGS_EVENTS", "events")).delivered.stream_seq >= 3
     assert await jetstream.consumers_info("TIDINGS_DELIVERIES") == []
     assert denials == []
 

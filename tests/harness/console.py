@@ -8,7 +8,7 @@ from tests.harness import jobs
 from tests.harness.jobs import Scripted, enqueue, job_in
 from tests.harness.knowledge import Source
 from tests.harness.mail import MailServer, subscribe
-from tests.harness.ops import listed, operator, too_large
+from tests.harness.ops import listed, operator, start_source, too_large
 from tests.harness.shop import OrderChanged, emit
 from tests.harness.system import KEYS, Replica, token
 from tests.harness.webhooks import LOOPBACK, Receiver, add_webhook
@@ -67,7 +67,7 @@ class Installation:
             "events": await system.start("events", **LOOPBACK, **smtp.settings),
             "market": await system.start("market"),
             "knowledge": await system.start("knowledge", scan_enabled=True, scan_root=documents),
-            "shop": await system.start(jobs.service),
+            "shop": await start_source(system, jobs.service),
         }
         for service in services.values():
             await service.connected()

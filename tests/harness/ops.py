@@ -11,6 +11,11 @@ def operator(replica):
     return replica.client("olga", "ops", ["operator"])
 
 
+async def start_source(system, service="shop"):
+    """Under the tests' hurried repair, a stalled machine resends, and the store refuses again."""
+    return await (await system.start(service, repair_seconds=None)).connected()
+
+
 async def get(client, path, **params):
     response = await client.get(f"{OPS}/{path}", params=params)
     assert response.status_code == 200, response.text

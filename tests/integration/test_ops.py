@@ -1,19 +1,20 @@
 import asyncio
 from dataclasses import replace
 from datetime import timedelta
+from unittest.mock import ANY
 
 import pytest
 
 from tests.harness import jobs
 from tests.harness.contract import Contract, problem
 from tests.harness.jobs import Scripted, enqueue, job_in, notes
-from tests.harness.ops import OPS, PASSWORD, alerts, get, listed, operator, too_large
+from tests.harness.ops import OPS, PASSWORD, alerts, get, listed, operator, start_source, too_large
 from tests.harness.shop import OrderChanged, emit, emit_steps
 from tests.harness.sse import follow
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire, with_payload
 from tidings import Loop, Periodic, Resource
-from tidings.ops import audit, counting, outbox
+from tidings.ops import by_filter, counting, outbox
 from tidings.retention import PruneTables
 
 DEAD = {"state": "dead_letter"}
@@ -21,7 +22,12 @@ DEAD = {"state": "dead_letter"}
 
 @pytest.fixture
 async def source(system, events):
-    return await (await system.start(jobs.service)).connected()
+    return await start_source(system, jobs.service)
+
+
+async def counted(client, rows, **chosen):
+    """The parameters of an action on what matches now."""
+    return chosen | {"as_of": (await get(client, f"{rows}/count", **chosen))["as_of"]}
 
 
 async def test_every_operation_is_as_documented_and_for_operators_alone(system, events, source):
@@ -30,6 +36,7 @@ async def test_every_operation_is_as_documented_and_for_operators_alone(system, 
     await too_large(source.runtime)
     await too_large(source.runtime)
     [stored] = await emit_steps(source.runtime, [1])
+    await system.drained("shop")
     [refusal, _] = await listed(olga, "refusals", 2)
     await runtime.database.execute(
         "insert into tidings_outbox (id, name, body, state) values ($1, 'x.y', '', 'dead_letter')",
@@ -44,8 +51,7 @@ async def test_every_operation_is_as_documented_and_for_operators_alone(system, 
         await olga.post(f"{OPS}/{path}")
     await olga.post(f"{OPS}/refusals/{refusal['id']}/dismiss")
     for rows, chosen in [("outbox", DEAD), ("jobs", {"state": "discarded"}), ("refusals", {})]:
-        through = (await get(olga, f"{rows}/count", **chosen))["through"]
-        await olga.post(f"{OPS}/{rows}/all/dismiss", params=chosen | {"through": through})
+        await olga.post(f"{OPS}/{rows}/all/dismiss", params=await counted(olga, rows, **chosen))
     contract.assert_walked(ops=True)
     assert (await get(olga, "refusals"))["items"] == []
     assert [(entry["user_id"], entry["action"]) for entry in await listed(olga, "audit")] == [
@@ -64,7 +70,7 @@ async def test_every_operation_is_as_documented_and_for_operators_alone(system, 
 
 
 async def test_a_replayed_dead_letter_is_delivered_inside_the_duplicate_window(system, events):
-    source = await (await system.start("shop")).connected()
+    source = await start_source(system)
     olga, event_id = operator(source), await too_large(source.runtime, 7)
     [dead] = await listed(olga, "outbox", **DEAD)
     assert "TIDINGS_MAX_PAYLOAD_BYTES" in dead["explanation"]
@@ -83,35 +89,76 @@ async def test_a_replayed_dead_letter_is_delivered_inside_the_duplicate_window(s
 
 
 async def test_an_action_by_filter_takes_only_what_was_counted(source, monkeypatch):
-    monkeypatch.setattr(audit, "AT_ONCE", 2)
-    olga = operator(source)
-    counted = [await too_large(source.runtime) for _ in range(3)]
+    monkeypatch.setattr(by_filter, "AT_ONCE", 2)
+    olga, database = operator(source), source.runtime.database
+    *older, first, second, third = [await too_large(source.runtime) for _ in range(5)]
     await emit(source.runtime, OrderChanged(note=PASSWORD))
-    await listed(olga, "outbox", 4, **DEAD)
+    await listed(olga, "outbox", 6, **DEAD)
     chosen = DEAD | {"reason": "payload_too_large", "name": "shop.order.*"}
-    matching = await get(olga, "outbox/count", **chosen)
+    await database.execute("update tidings_outbox set reason = 'other' where id = any($1)", older)
+    async with database.transaction() as slow:
+        # One older row dies in a transaction that the count overtakes, and one after the count.
+        await slow.execute(
+            "update tidings_outbox set reason = 'payload_too_large' where id = $1", older[0]
+        )
+        await database.execute("select pg_current_xact_id()")
+        matching = await get(olga, "outbox/count", **chosen)
+    await olga.post(f"{OPS}/outbox/{older[1]}/replay")
     await too_large(source.runtime)
-    await listed(olga, "outbox", 5, **DEAD)
+    await listed(olga, "outbox", 6, **chosen)
 
     after, sizes = 0, []
     while after is not None:
-        params = chosen | {"through": matching["through"], "after": after}
+        params = chosen | {"as_of": matching["as_of"], "after": after}
         batch = (await olga.post(f"{OPS}/outbox/all/dismiss", params=params)).json()
         after = batch["next_after"]
         sizes.append(batch["changed"])
     assert (matching["count"], sizes) == (3, [2, 1])
-    first = await get(olga, "outbox", state="dismissed", limit=2)
-    second = await get(olga, "outbox", state="dismissed", before=first["next_before"])
-    assert [row["id"] for row in first["items"] + second["items"]] == [*map(str, counted[::-1])]
-    assert "2 dead letters" in (await alerts(olga))["dead_letters"]
-    everything = await olga.post(f"{OPS}/outbox/all/replay", params={"through": 99})
+    dismissed = [*map(str, (third, second, first))]
+    newer = await get(olga, "outbox", state="dismissed", limit=2)
+    rest = await get(olga, "outbox", state="dismissed", before=newer["next_before"])
+    assert [row["id"] for row in newer["items"] + rest["items"]] == dismissed
+    assert "4 dead letters" in (await alerts(olga))["dead_letters"]
+    everything = await olga.post(f"{OPS}/outbox/all/replay", params=await counted(olga, "outbox"))
     assert problem(everything) == (400, "invalid_request")
     for path, state in [("outbox/all/replay", "waiting"), ("jobs/all/retry", "completed")]:
-        hopeless = await olga.post(f"{OPS}/{path}", params={"through": 99, "state": state})
+        hopeless = await olga.post(f"{OPS}/{path}", params={"as_of": "1-1", "state": state})
         assert problem(hopeless) == (409, "wrong_state")
     audited = [(e["action"], e["target"], e["changed"]) for e in await listed(olga, "audit")]
     target = "state=dead_letter name=shop.order.* reason=payload_too_large"
-    assert audited == [("outbox.dismiss", target, 1), ("outbox.dismiss", target, 2)]
+    assert audited == [("outbox.dismiss", target, 1), ("outbox.dismiss", target, 2), ANY]
+
+
+async def test_a_job_or_refusal_that_came_to_match_after_the_count_is_left_alone(events, source):
+    olga, store, runtime = operator(source), operator(events), source.runtime
+    older = await enqueue(runtime, Scripted(script=["discard"]), delay=3600)
+    await job_in(
+        runtime.database, await enqueue(runtime, Scripted(script=["discard"])), "discarded"
+    )
+    again, _ = [await too_large(runtime) for _ in range(2)]
+    await listed(olga, "outbox", 2, **DEAD)
+    discarded = await counted(olga, "jobs", state="discarded")
+    refused = await counted(store, "refusals")
+    await olga.post(f"{OPS}/jobs/{older}/retry")
+    await olga.post(f"{OPS}/outbox/{again}/replay")
+    await job_in(runtime.database, older, "discarded")
+    await listed(olga, "outbox", 2, **DEAD)
+    await olga.post(f"{OPS}/jobs/all/dismiss", params=discarded)
+    await store.post(f"{OPS}/refusals/all/dismiss", params=refused)
+    assert [job["id"] for job in await listed(olga, "jobs", state="discarded")] == [older]
+    assert [row["event_id"] for row in await listed(store, "refusals")] == [str(again)]
+
+    # A renewed lease does not make a running job another.
+    start = """
+    insert into tidings_job (kind, args, state, attempt, started_at, run_at)
+    values ('tidings.prune', '{}', 'running', 1, now(), now() + interval '1 hour') returning id
+    """
+    await runtime.database.execute(start)
+    running = await counted(olga, "jobs", state="running")
+    await runtime.database.execute("update tidings_job set run_at = run_at + interval '1 minute'")
+    later = await runtime.database.fetchval(start)
+    await olga.post(f"{OPS}/jobs/all/cancel", params=running)
+    assert [job["id"] for job in await listed(olga, "jobs", state="running")] == [later]
 
 
 async def test_a_row_that_another_operator_took_first_is_not_counted_as_changed(source):
@@ -121,7 +168,7 @@ async def test_a_row_that_another_operator_took_first_is_not_counted_as_changed(
     blocked = "select count(*) from pg_locks where pg_backend_pid() = any(pg_blocking_pids(pid))"
     async with asyncio.TaskGroup() as group, database.transaction() as other:
         await other.execute("update tidings_outbox set confirmed_at = now() where id = $1", taken)
-        params = DEAD | {"through": 99}
+        params = await counted(olga, "outbox", **DEAD)
         answer = group.create_task(olga.post(f"{OPS}/outbox/all/dismiss", params=params))
         await eventually(lambda: other.fetchval(blocked))
     assert (answer.result().json()["changed"], (await listed(olga, "audit"))[0]["changed"]) == (
@@ -135,6 +182,7 @@ async def test_no_view_shows_a_secret_a_prompt_or_a_blocked_value(system, events
     await emit(runtime, OrderChanged(note=PASSWORD), about=Resource("order", PASSWORD))
     [shown] = await emit(runtime, OrderChanged(note="hunter2 in a payload"))
     await wire.publish(with_payload(note=PASSWORD))
+    await system.drained("shop")
     job = await enqueue(runtime, Scripted(script=[f"fail {PASSWORD}"], label="hunter2 prompt"))
     await job_in(runtime.database, job, "discarded")
     [blocked] = await listed(operator(events), "refusals")
@@ -165,7 +213,7 @@ async def test_jobs_can_be_retried_cancelled_and_dismissed(source):
     await olga.post(f"{OPS}/jobs/{hopeless}/dismiss")
     assert await alerts(olga) == {}
 
-    await olga.post(f"{OPS}/jobs/all/cancel", params={"state": "pending", "through": later})
+    await olga.post(f"{OPS}/jobs/all/cancel", params=await counted(olga, "jobs", state="pending"))
     assert "ended lcancelled" in await notes(database)
     actions = [entry["action"] for entry in await listed(olga, "audit")]
     assert actions == ["job.cancel", "job.dismiss", "job.retry"]
@@ -190,7 +238,12 @@ async def test_each_cause_of_a_backlog_is_named(system, events):
     off = await (await system.start("shop", relay_enabled=False)).connected()
     await emit_steps(off.runtime, [1, 2])
     assert "2 events waiting" in (await alerts(operator(off)))["relay_off"]
-    assert (await get(operator(events), "overview"))["consumers"][0]["pending"] == 0
+    store = operator(events)
+
+    async def no_lag():  # Unknown, if the broker takes a second to say.
+        return (await get(store, "overview"))["consumers"][0]["pending"] == 0
+
+    await eventually(no_lag)
 
     await events.stop()
     on = await system.start("shop", backlog_alert_seconds=0.2, job_backlog_alert_seconds=0.2)

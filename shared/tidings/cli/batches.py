@@ -35,13 +35,14 @@ async def act_on_all(client: Client, batches: Sequence[Batch], *, yes: bool, jso
     if counted and not yes:
         _ask(batches)
 
+    total = sum(found.count for _, _, found in counted)
     changed = dict.fromkeys([name for name, _, _ in counted], 0)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
-        bar = progress.add_task("Working", total=sum(found.count for _, _, found in counted))
+        bar = progress.add_task("Working", total=total)
         for name, (rows, action, chosen), found in counted:
             try:
-                async for size in client.change_all(name, rows, action, found.through, **chosen):
+                async for size in client.change_all(name, rows, action, found.as_of, **chosen):
                     changed[name] += size
                     progress.advance(bar, size)
             except CallFailed as failure:
@@ -51,6 +52,8 @@ async def act_on_all(client: Client, batches: Sequence[Batch], *, yes: bool, jso
     else:
         nothing = "Nothing was changed." if failures else "Nothing matches."
         say(f"Done: {sum(changed.values()):,}." if counted else nothing)
+    if (left := total - sum(changed.values())) and not failures:
+        err.print(f"Left alone, as they have changed since the count: {left:,}.")
     report([*failures.values()])
 
 

@@ -41,7 +41,8 @@ def jobs(
 ) -> None:
     """List the newest jobs, or act on some."""
     if context.invoked_subcommand:
-        if state or kind or service or json or data_dir != DEFAULT_DATA_DIR:
+        sources = [context.get_parameter_source(name) for name in context.params]
+        if any(source and source.name == "COMMANDLINE" for source in sources):
             raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
         return
     pages, failures = Target(data_dir, url, token, service).run(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tidings.cli.options import DEFAULT_DATA_DIR, DataDir, Json, Token, Urls
-from tidings.cli.printing import print_json, print_table, report, say, text
+from tidings.cli.printing import err, print_json, print_table, report, say, text
 from tidings.cli.target import Target
 from tidings.ops import timeline
 from tidings.ops.views import Progress, Step
@@ -25,9 +25,11 @@ def trace(
     json: Json = False,
 ) -> None:
     """Show an event's way through all services, and where and why it has stopped."""
-    timelines, failures = Target(data_dir, url, token).run(lambda c: timeline.trace(c, wanted))
+    target = Target(data_dir, url, token)
+    timelines, failures, warnings = target.run(lambda client: timeline.trace(client, wanted))
     if json:
-        print_json({"items": timelines, "unreachable": [each.service for each in failures]})
+        unreachable = [each.service for each in failures]
+        print_json({"items": timelines, "unreachable": unreachable, "warnings": warnings})
     for found in [] if json else timelines:
         days = {step.at.date() for step in found.steps if step.at}
         day = f" on {days.pop()}" if len(days) == 1 else ""
@@ -39,8 +41,11 @@ def trace(
         print_table(["time", "service", "stage", "result", "detail"], rows)
         say(found.summary, _STYLES[found.progress])
         say("")
+    for warning in warnings:
+        err.print(text(warning, "yellow"))
     if not timelines and not failures:
-        sys.exit("No service knows it: it was never committed, or retention has removed it.")
+        unknown = "No service knows it: it was never committed, or retention has removed it."
+        sys.exit(1 if warnings else unknown)
     report(failures)
 
 

@@ -103,14 +103,14 @@ class Client:
         return answers, failures
 
     async def change_all(
-        self, service: str, rows: str, action: str, through: int, **query: Any
+        self, service: str, rows: str, action: str, as_of: str, **query: Any
     ) -> AsyncIterator[int]:
         """Acts on the counted `outbox`, `jobs` or `refusals`, and yields each batch's size."""
         after: int | None = 0
         while after is not None:
             path = f"{OPS}/{rows}/all/{action}"
             batch = await self.call(
-                service, "POST", path, Changed, through=through, after=after, **query
+                service, "POST", path, Changed, as_of=as_of, after=after, **query
             )
             after = batch.next_after
             yield batch.changed

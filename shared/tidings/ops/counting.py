@@ -4,24 +4,25 @@ import msgspec
 
 from tidings.database.pool import Queries
 from tidings.jobs.outcomes import FINISHED, JobState
+from tidings.ops.outbox_parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.ops.views import JobSummary, OutboxSummary, Receiver
-from tidings.outbox.repair import OWING, UNCONFIRMED
+from tidings.outbox.repair import OWING
 
 EXACT_UP_TO = 10_000
 
-_DUE = "state in ('queued', 'running', 'retryable') and not held"
 _WAITING_JOB = "state in ('pending', 'retryable')"
 
 _WAITING = f"""
 select state, count(*), min(seq), extract(epoch from now() - min(since))::float8 as age from (
     (select state, seq, coalesce(replayed_at, created_at) as since from tidings_outbox
-     where {_DUE} order by seq limit $1)
+     where {DUE} order by seq limit $1)
     union all
-    (select state, null, coalesce(replayed_at, created_at) from tidings_outbox where held limit $1)
+    (select state, null, coalesce(replayed_at, created_at) from tidings_outbox
+     where {HELD} limit $1)
 ) as first group by state
 """
 # Not max(), which under stale statistics reads the whole backlog.
-_LAST_DUE = f"select seq from tidings_outbox where {_DUE} order by seq desc limit 1"
+_LAST_DUE = f"select seq from tidings_outbox where {DUE} order by seq desc limit 1"
 _OWING = f"""
 {OWING}
 select receiver, extract(epoch from now() - published_at)::float8 from owing
@@ -58,10 +59,9 @@ async def outbox_summary(database: Queries) -> OutboxSummary:
         states["queued"] += max(span - sum(states.values()), 0)
     waiting = sum(states.values())
     unconfirmed = await _count(database, "tidings_outbox", UNCONFIRMED, "receiver")
-    confirmed = await _count(database, "tidings_outbox", "confirmed_at is not null", "confirmed_at")
-    dead = "state = 'dead_letter' and confirmed_at is null"
+    confirmed = await _count(database, "tidings_outbox", SETTLED, "confirmed_at")
     states["published"] = unconfirmed + confirmed
-    states["dead_letter"] = await _count(database, "tidings_outbox", dead, "seq")
+    states["dead_letter"] = await _count(database, "tidings_outbox", DEAD, "seq")
     owing = [Receiver(*row) for row in await database.fetch(_OWING)]
     return OutboxSummary(
         states,

@@ -2,17 +2,16 @@ from typing import Annotated
 from uuid import UUID
 
 from litestar import Router, get, post
-from litestar.di import NamedDependency, Provide
-from litestar.params import FromPath, FromQuery, QueryParameter, SkipValidation
+from litestar.di import Provide
+from litestar.params import FromPath, FromQuery, QueryParameter
 
 from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Id, Limit, Page, problems
 from tidings.jobs.outcomes import JobState
-from tidings.ops import jobs
+from tidings.ops import by_filter, jobs
+from tidings.ops.by_filter import Chosen
 from tidings.ops.jobs import Action, JobFilter
-from tidings.ops.parameters import After, Name, Since, Through, zoned
-from tidings.ops.views import Changed, JobRow, Matching
-
-Chosen = NamedDependency[SkipValidation[JobFilter]]
+from tidings.ops.parameters import Name, Since, zoned
+from tidings.ops.views import JobRow
 
 
 def _filter(
@@ -30,28 +29,6 @@ async def list_jobs(
     runtime: CurrentRuntime, chosen: Chosen, before: Before = NEWEST, limit: Limit = 50
 ) -> Page[JobRow]:
     return await jobs.browse(runtime.database, chosen, before, limit)
-
-
-@get("/count", summary="Count the jobs that match")
-async def count_jobs(runtime: CurrentRuntime, chosen: Chosen) -> Matching:
-    return await jobs.count(runtime.database, chosen)
-
-
-@post(
-    "/all/{action:str}",
-    summary="Retry, cancel or dismiss the jobs that were counted",
-    status_code=200,
-    responses=problems(409),
-)
-async def change_jobs(
-    runtime: CurrentRuntime,
-    caller: CurrentCaller,
-    action: FromPath[Action],
-    chosen: Chosen,
-    through: Through,
-    after: After = 0,
-) -> Changed:
-    return await jobs.change_many(runtime, caller, action, chosen, after, through)
 
 
 @get("/{job_id:int}", summary="Get a job")
@@ -73,6 +50,11 @@ async def change_job(
 
 router = Router(
     "/jobs",
-    route_handlers=[list_jobs, count_jobs, change_jobs, get_job, change_job],
+    route_handlers=[
+        list_jobs,
+        get_job,
+        change_job,
+        *by_filter.routes(Action, jobs.count, jobs.change_many),
+    ],
     dependencies={"chosen": Provide(_filter, sync_to_thread=False)},
 )

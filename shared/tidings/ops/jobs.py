@@ -9,11 +9,12 @@ import msgspec
 
 from tidings.database.pool import Queries, Row
 from tidings.events.envelope import UNREADABLE
-from tidings.http import NEWEST, Caller, Page, Problem, page_of, view_of
+from tidings.http import Caller, Page, Problem, page_of, view_of
 from tidings.jobs.endings import UnknownKind
 from tidings.jobs.outcomes import JobState
 from tidings.jobs.table import JOBS_SIGNAL
 from tidings.ops import audit
+from tidings.ops.by_filter import COUNT, Batch, time_of, unchanged_since
 from tidings.ops.parameters import like
 from tidings.ops.views import Changed, JobRow, Matching
 from tidings.runtime.runtime import Runtime
@@ -37,8 +38,9 @@ _MATCHES = """
 kind like $1 and ($2::uuid is null or event_id = $2)
     and (not $3 or (subscribed and state = 'discarded' and finished_at is not null))
     and ($4::timestamptz is null or coalesce(finished_at, created_at) >= $4)
-    and id > $5 and id <= $6
 """
+# A running job's row changes whenever its lease is renewed.
+_COUNTED = f"({unchanged_since('$6')} or (state = 'running' and started_at < {time_of('$6')}))"
 _BY_ID = "select * from tidings_job where id = $1"
 _STATES = {
     "retry": ["pending", "retryable", "discarded", "cancelled"],
@@ -72,13 +74,13 @@ def _matching(chosen: JobFilter) -> str:
     return f"from tidings_job where {state} {_MATCHES}"
 
 
-def _values(chosen: JobFilter, after: int, through: int) -> tuple[Any, ...]:
-    return like(chosen.kind), chosen.event_id, chosen.dead_letter, chosen.since, after, through
+def _values(chosen: JobFilter) -> tuple[Any, ...]:
+    return like(chosen.kind), chosen.event_id, chosen.dead_letter, chosen.since
 
 
 async def browse(database: Queries, chosen: JobFilter, before: int, limit: int) -> Page[JobRow]:
-    query = f"select * {_matching(chosen)} order by id desc limit $7 + 1"
-    rows = await database.fetch(query, *_values(chosen, 0, before - 1), limit)
+    query = f"select * {_matching(chosen)} and id < $5 order by id desc limit $6 + 1"
+    rows = await database.fetch(query, *_values(chosen), before, limit)
     return page_of(JobRow, [described(row) for row in rows], limit)
 
 
@@ -90,8 +92,8 @@ async def find(database: Queries, job_id: int) -> JobRow:
 
 
 async def count(database: Queries, chosen: JobFilter) -> Matching:
-    query = f"select count(*), coalesce(max(id), 0) {_matching(chosen)}"
-    [row] = await database.fetch(query, *_values(chosen, 0, NEWEST))
+    query = f"{COUNT} {_matching(chosen)}"
+    [row] = await database.fetch(query, *_values(chosen))
     return Matching(*row)
 
 
@@ -106,22 +108,25 @@ async def change_one(runtime: Runtime, caller: Caller, action: Action, job_id: i
     return job
 
 
-async def change_many(
-    runtime: Runtime, caller: Caller, action: Action, chosen: JobFilter, after: int, through: int
-) -> Changed:
+async def change_many(runtime: Runtime, chosen: JobFilter, batch: Batch) -> Changed:
+    action = batch.action
     if chosen.state is None and not chosen.dead_letter:
         raise Problem(400, "invalid_request", "An action by filter needs a `state`.")
     if (state := chosen.state or JobState.DISCARDED) not in _STATES[action]:
         raise Problem(409, "wrong_state", f"Cannot {action} jobs that are {state}.")
-    most = _CANCELS_AT_ONCE if action == "cancel" else audit.AT_ONCE
-    lock = f"select id {_matching(chosen)} order by id limit $7 for update"
+    if action == "cancel":
+        batch = batch._replace(most=_CANCELS_AT_ONCE)
+    lock = (
+        f"select id {_matching(chosen)} and id > $5 and {_COUNTED} order by id limit $7 for update"
+    )
     async with runtime.transaction() as tx:
-        ids = [row[0] for row in await tx.fetch(lock, *_values(chosen, after, through), most)]
+        rows = await tx.fetch(lock, *_values(chosen), batch.after, batch.as_of, batch.most)
+        ids = [row[0] for row in rows]
         await _change(runtime, tx, action, ids)
-        return await audit.record_batch(tx, caller, f"job.{action}", chosen, ids, most)
+        return await batch.record(tx, "job", chosen, ids, len(ids))
 
 
-async def _change(runtime: Runtime, tx: Transaction, action: Action, ids: list[int]) -> None:
+async def _change(runtime: Runtime, tx: Transaction, action: str, ids: list[int]) -> None:
     if action != "cancel":
         await tx.execute(_RETRY if action == "retry" else _DISMISS, ids)
         tx.signal(JOBS_SIGNAL)

@@ -9,8 +9,10 @@ import msgspec
 from tidings.database.pool import Queries, Row
 from tidings.events.credentials import looks_like_credential
 from tidings.events.envelope import UNREADABLE, decode_envelope
-from tidings.http import NEWEST, Caller, Page, Problem, page_of, view_of
+from tidings.http import Caller, Page, Problem, page_of, view_of
 from tidings.ops import audit
+from tidings.ops.by_filter import COUNT, Batch, unchanged_since
+from tidings.ops.outbox_parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.ops.parameters import like
 from tidings.ops.reasons import explain
 from tidings.ops.views import Changed, Matching, OutboxRow, OutboxStatus
@@ -29,28 +31,21 @@ class OutboxFilter(msgspec.Struct):
     event_id: UUID | None
 
 
-# Each part of the table has an index of its own. A query over several is a union of them.
-_DUE = "state in ('queued', 'running', 'retryable') and not held"
-_UNCONFIRMED = "state = 'published' and confirmed_at is null"
-_DEAD = "state = 'dead_letter' and confirmed_at is null"
-_SETTLED = "confirmed_at is not null"
-UNSETTLED = [_DUE, "held", _UNCONFIRMED, _DEAD]
 _PARTS: dict[OutboxStatus | None, list[str]] = {
-    None: [*UNSETTLED, _SETTLED],
-    OutboxStatus.WAITING: [_DUE, "held"],
-    OutboxStatus.QUEUED: [f"{_DUE} and state = 'queued'"],
-    OutboxStatus.RUNNING: [f"{_DUE} and state = 'running'"],
-    OutboxStatus.RETRYABLE: [f"{_DUE} and state = 'retryable'", "held"],
-    OutboxStatus.PUBLISHED: [_UNCONFIRMED, f"{_SETTLED} and state = 'published'"],
-    OutboxStatus.UNCONFIRMED: [_UNCONFIRMED],
-    OutboxStatus.CONFIRMED: [f"{_SETTLED} and state = 'published'"],
-    OutboxStatus.DEAD_LETTER: [_DEAD],
-    OutboxStatus.DISMISSED: [f"{_SETTLED} and state = 'dead_letter'"],
+    None: [DUE, HELD, UNCONFIRMED, DEAD, SETTLED],
+    OutboxStatus.WAITING: [DUE, HELD],
+    OutboxStatus.QUEUED: [f"{DUE} and state = 'queued'"],
+    OutboxStatus.RUNNING: [f"{DUE} and state = 'running'"],
+    OutboxStatus.RETRYABLE: [f"{DUE} and state = 'retryable'", HELD],
+    OutboxStatus.PUBLISHED: [UNCONFIRMED, f"{SETTLED} and state = 'published'"],
+    OutboxStatus.UNCONFIRMED: [UNCONFIRMED],
+    OutboxStatus.CONFIRMED: [f"{SETTLED} and state = 'published'"],
+    OutboxStatus.DEAD_LETTER: [DEAD],
+    OutboxStatus.DISMISSED: [f"{SETTLED} and state = 'dead_letter'"],
 }
 _MATCHES = """
 name like $1 and receiver = coalesce($2, receiver) and ($3::text is null or reason = $3)
     and ($4::timestamptz is null or coalesce(confirmed_at, created_at) >= $4)
-    and seq > $5 and seq <= $6
 """
 _BY_ID = "select * from tidings_outbox where id = $1 and receiver = $2"
 
@@ -65,7 +60,7 @@ _CHANGES = {
     """,
     "dismiss": "confirmed_at = now()",
 }
-_APPLIES_TO = {"replay": "state in ('published', 'dead_letter')", "dismiss": _DEAD}
+_APPLIES_TO = {"replay": "state in ('published', 'dead_letter')", "dismiss": DEAD}
 _FILTERS = {
     "replay": ["published", "unconfirmed", "confirmed", "dead_letter", "dismissed"],
     "dismiss": ["dead_letter"],
@@ -76,23 +71,26 @@ def _union(chosen: OutboxFilter, columns: str, rest: str = "") -> str:
     table = "tidings_outbox"
     if chosen.event_id:
         # The offset keeps a part's index, which stale statistics show as empty, out of the plan.
-        table = f"(select * from tidings_outbox where id = '{chosen.event_id}' offset 0) as one"
+        table = (
+            f"(select xmin, * from tidings_outbox where id = '{chosen.event_id}' offset 0) as one"
+        )
     return " union all ".join(
         f"(select {columns} from {table} where {part} and {_MATCHES} {rest})"
         for part in _PARTS[chosen.state]
     )
 
 
-def _values(chosen: OutboxFilter, after: int, through: int) -> tuple[Any, ...]:
-    return like(chosen.name), chosen.receiver, chosen.reason, chosen.since, after, through
+def _values(chosen: OutboxFilter) -> tuple[Any, ...]:
+    return like(chosen.name), chosen.receiver, chosen.reason, chosen.since
 
 
 async def browse(
     database: Queries, chosen: OutboxFilter, before: int, limit: int
 ) -> Page[OutboxRow]:
-    newest = "order by seq desc limit $7 + 1"
-    query = f"select * from ({_union(chosen, '*', newest)}) as found {newest}"
-    rows = await database.fetch(query, *_values(chosen, 0, before - 1), limit)
+    newest = "order by seq desc limit $6 + 1"
+    parts = _union(chosen, "*", f"and seq < $5 {newest}")
+    query = f"select * from ({parts}) as found {newest}"
+    rows = await database.fetch(query, *_values(chosen), before, limit)
     return page_of(OutboxRow, [described(row) for row in rows], limit, "seq")
 
 
@@ -104,8 +102,8 @@ async def find(database: Queries, event_id: UUID, receiver: str) -> OutboxRow:
 
 
 async def count(database: Queries, chosen: OutboxFilter) -> Matching:
-    query = f"select count(*), coalesce(max(seq), 0) from ({_union(chosen, 'seq')}) as found"
-    [row] = await database.fetch(query, *_values(chosen, 0, NEWEST))
+    query = f"{COUNT} from ({_union(chosen, 'seq')}) as found"
+    [row] = await database.fetch(query, *_values(chosen))
     return Matching(*row)
 
 
@@ -127,16 +125,16 @@ async def change_one(
     return row
 
 
-async def change_many(
-    runtime: Runtime, caller: Caller, action: Action, chosen: OutboxFilter, after: int, through: int
-) -> Changed:
+async def change_many(runtime: Runtime, chosen: OutboxFilter, batch: Batch) -> Changed:
     """Oldest first, so that replayed events keep their order among themselves."""
+    action = batch.action
     if chosen.state is None:
         raise Problem(400, "invalid_request", "An action by filter needs a `state`.")
     if chosen.state not in _FILTERS[action]:
         raise Problem(409, "wrong_state", f"Cannot {action} rows that are {chosen.state}.")
     oldest = "order by seq limit $7"
-    parts = _union(chosen, "id, receiver, seq", f"and {_APPLIES_TO[action]} {oldest}")
+    counted = f"{_APPLIES_TO[action]} and seq > $5 and {unchanged_since('$6')}"
+    parts = _union(chosen, "id, receiver, seq", f"and {counted} {oldest}")
     statement = f"""
     with chosen as materialized (select * from ({parts}) as found {oldest}), changed as (
         update tidings_outbox as outbox set {_CHANGES[action]} from chosen
@@ -146,12 +144,10 @@ async def change_many(
     select seq, (select count(*) from changed) from chosen
     """
     async with runtime.transaction(runtime.queue_database) as tx:
-        rows = await tx.fetch(statement, *_values(chosen, after, through), audit.AT_ONCE)
+        rows = await tx.fetch(statement, *_values(chosen), batch.after, batch.as_of, batch.most)
         tx.signal(OUTBOX_SIGNAL)
         keys, changed = [row[0] for row in rows], rows[0][1] if rows else 0
-        return await audit.record_batch(
-            tx, caller, f"outbox.{action}", chosen, keys, changed=changed
-        )
+        return await batch.record(tx, "outbox", chosen, keys, changed)
 
 
 def described(row: Row) -> dict[str, Any]:

@@ -2,17 +2,17 @@ from typing import Annotated
 from uuid import UUID
 
 from litestar import Router, get, post
-from litestar.di import NamedDependency, Provide
-from litestar.params import FromPath, QueryParameter, SkipValidation
+from litestar.di import Provide
+from litestar.params import FromPath, QueryParameter
 
 from tidings.broker.subjects import STORE
 from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Limit, Page, problems
-from tidings.ops import outbox
+from tidings.ops import by_filter, outbox
+from tidings.ops.by_filter import Chosen
 from tidings.ops.outbox import Action, OutboxFilter
-from tidings.ops.parameters import After, Name, Since, Through, Word, zoned
-from tidings.ops.views import Changed, Matching, OutboxRow, OutboxStatus
+from tidings.ops.parameters import Name, Since, Word, zoned
+from tidings.ops.views import OutboxRow, OutboxStatus
 
-Chosen = NamedDependency[SkipValidation[OutboxFilter]]
 ReceiverName = Annotated[str, QueryParameter(max_length=63)]
 
 
@@ -32,28 +32,6 @@ async def list_outbox(
     runtime: CurrentRuntime, chosen: Chosen, before: Before = NEWEST, limit: Limit = 50
 ) -> Page[OutboxRow]:
     return await outbox.browse(runtime.database, chosen, before, limit)
-
-
-@get("/count", summary="Count the outbox rows that match")
-async def count_outbox(runtime: CurrentRuntime, chosen: Chosen) -> Matching:
-    return await outbox.count(runtime.database, chosen)
-
-
-@post(
-    "/all/{action:str}",
-    summary="Replay or dismiss the rows that were counted",
-    status_code=200,
-    responses=problems(409),
-)
-async def change_outbox(
-    runtime: CurrentRuntime,
-    caller: CurrentCaller,
-    action: FromPath[Action],
-    chosen: Chosen,
-    through: Through,
-    after: After = 0,
-) -> Changed:
-    return await outbox.change_many(runtime, caller, action, chosen, after, through)
 
 
 @get("/{event_id:uuid}", summary="Get an outbox row")
@@ -81,6 +59,11 @@ async def change_outbox_row(
 
 router = Router(
     "/outbox",
-    route_handlers=[list_outbox, count_outbox, change_outbox, get_outbox_row, change_outbox_row],
+    route_handlers=[
+        list_outbox,
+        get_outbox_row,
+        change_outbox_row,
+        *by_filter.routes(Action, outbox.count, outbox.change_many),
+    ],
     dependencies={"chosen": Provide(_filter, sync_to_thread=False)},
 )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from litestar.params import QueryParameter
 
-from tidings.http import NEWEST, Problem
+from tidings.http import Problem
 
 Name = Annotated[
     str | None,
@@ -13,8 +13,6 @@ Name = Annotated[
 ]
 Word = Annotated[str | None, QueryParameter(max_length=256)]
 Since = Annotated[datetime | None, QueryParameter(description="RFC 3339, with a zone.")]
-Through = Annotated[int, QueryParameter(ge=0, le=NEWEST, description="From `count`.")]
-After = Annotated[int, QueryParameter(ge=0, le=NEWEST, description="The last `next_after`.")]
 
 
 def like(pattern: str | None) -> str:

@@ -7,7 +7,7 @@ from litestar.params import FromPath, QueryParameter
 from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Limit, Page, Role, needs
 from tidings.ops import audit, job_routes, outbox_routes, periodic, trail
 from tidings.ops.catalogs import catalog_view
-from tidings.ops.views import AuditEntry, CatalogView, Items, Overview, Sample, Schedule, Step
+from tidings.ops.views import AuditEntry, CatalogView, Items, Overview, Sample, Schedule, Trace
 
 Wanted = Annotated[
     str | None,
@@ -31,10 +31,8 @@ async def get_history(runtime: CurrentRuntime) -> Items[Sample]:
 
 
 @get("/trace", summary="What this service knows of some events")
-async def get_trace(
-    runtime: CurrentRuntime, q: Wanted = None, event_id: EventIds = None
-) -> Items[Step]:
-    return Items(await trail.trace(runtime, q and q.strip(), event_id or []))
+async def get_trace(runtime: CurrentRuntime, q: Wanted = None, event_id: EventIds = None) -> Trace:
+    return await trail.trace(runtime, q and q.strip(), event_id or [])
 
 
 @get("/periodic", summary="List periodic jobs")

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from datetime import UTC, datetime
+from typing import NamedTuple
 from uuid import UUID
 
 from msgspec import Struct
 
 from tidings.broker.subjects import STORE
 from tidings.ops.client import OPS, CallFailed, Client
-from tidings.ops.views import Items, Progress, Stage, Step
+from tidings.ops.views import Progress, Stage, Step, Trace
 
 _MOST_EVENTS = 20
 _ORDER = list(Stage)
@@ -25,22 +26,32 @@ class Timeline(Struct):
     steps: list[Step]
 
 
-async def trace(client: Client, text: str) -> tuple[list[Timeline], list[CallFailed]]:
-    """The newest events that the text names, oldest first, and who could not be asked."""
-    answers, failures = await client.ask_all(f"{OPS}/trace", Items[Step], q=text)
+class Traced(NamedTuple):
+    timelines: list[Timeline]
+    """The newest events that the text names, oldest first."""
+    failures: list[CallFailed]
+    warnings: list[str]
+
+
+async def trace(client: Client, text: str) -> Traced:
+    answers, failures = await client.ask_all(f"{OPS}/trace", Trace, q=text)
+    warnings = [
+        f"The backlog of {name} is too large to search in full, and may hold more such events."
+        " An event id finds any of them."
+        for name, answer in answers.items()
+        if answer.partial
+    ]
     timelines = _joined(answers, failures)[-_MOST_EVENTS:]
     ids = [timeline.event_id for timeline in timelines]
     if ids and text.strip().lower() != str(ids[0]):
         # Only some services can find an event by its resource. All can by its id.
-        answers, more = await client.only(answers).ask_all(
-            f"{OPS}/trace", Items[Step], event_id=ids
-        )
+        answers, more = await client.only(answers).ask_all(f"{OPS}/trace", Trace, event_id=ids)
         failures += more
         timelines = _joined(answers, failures)
-    return timelines, failures
+    return Traced(timelines, failures, warnings)
 
 
-def _joined(answers: dict[str, Items[Step]], failures: list[CallFailed]) -> list[Timeline]:
+def _joined(answers: dict[str, Trace], failures: list[CallFailed]) -> list[Timeline]:
     by_event: dict[UUID, list[Step]] = defaultdict(list)
     for answer in answers.values():
         for step in answer.items:

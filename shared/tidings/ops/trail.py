@@ -13,29 +13,29 @@ from tidings.http import view_of
 from tidings.jobs.outcomes import JobState
 from tidings.ops import jobs, outbox
 from tidings.ops.alerts import why_unconfirmed, why_waiting
-from tidings.ops.views import JobRow, OutboxRow, Progress, Stage, Step
+from tidings.ops.outbox_parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
+from tidings.ops.views import JobRow, OutboxRow, Progress, Stage, Step, Trace
 from tidings.runtime.runtime import Runtime
 
 MOST_EVENTS = 20
+_SEARCHED = 50_000
 
 # The outbox has no index by resource, as every write would pay for it. The store has one, so it
 # is enough to search what may not be there: the unsettled rows, and a few more in case it is down.
-_HAS_TEXT = f"""
-receiver = '{STORE}'
-    and (strpos(body, $1) > 0 or strpos(body, $2) > 0 or strpos(body, $3) > 0)
-"""
-_UNSETTLED = " union all ".join(
-    f"select id, seq, receiver, body from tidings_outbox where {part}" for part in outbox.UNSETTLED
-)
-_SEARCH = f"""
-select id from (
-    {_UNSETTLED}
-    union all (
-        select id, seq, receiver, body from tidings_outbox where confirmed_at is not null
-        order by seq desc limit 20000
+_NEWEST = "order by seq desc limit"
+_SEARCH = " union all ".join(
+    f"""
+    select count(*) > $4, (array_agg(id order by seq desc) filter (
+        where strpos(body, $1) > 0 or strpos(body, $2) > 0 or strpos(body, $3) > 0
+    ))[:{MOST_EVENTS}]
+    from (select * from tidings_outbox where {part}) as part where receiver = '{STORE}'
+    """
+    for part in (
+        *(f"{DUE} {_NEWEST} $4 + 1", f"{DEAD} {_NEWEST} $4 + 1"),
+        *(f"{HELD} limit $4 + 1", f"{UNCONFIRMED} limit $4 + 1"),
+        f"{SETTLED} {_NEWEST} least($4, 20000)",
     )
-) as recent where {_HAS_TEXT} order by seq desc limit $4
-"""
+)
 _ROWS = "select * from tidings_outbox where id = any($1::uuid[])"
 _JOBS = "select * from tidings_job where event_id = any($1::uuid[]) order by id limit 1000"
 
@@ -48,33 +48,37 @@ class Trail(Protocol):
     async def steps(self, ids: Sequence[UUID]) -> list[Step]: ...
 
 
-async def trace(runtime: Runtime, text: str | None, ids: Sequence[UUID]) -> list[Step]:
-    trails: list[Trail] = [_OwnTables(runtime), *runtime.trails]
-    wanted = {*ids}
+async def trace(runtime: Runtime, text: str | None, ids: Sequence[UUID]) -> Trace:
+    own, wanted, partial = _OwnTables(runtime), {*ids}, False
     if text:
         with suppress(ValueError):
             wanted.add(UUID(text))
-        for trail in trails:
+        found, partial = await own.search(text)
+        wanted.update(found)
+        for trail in runtime.trails:
             wanted.update(await trail.find(text))
-    steps = [step for trail in trails for step in await trail.steps([*wanted])]
+    steps = await own.steps([*wanted])
+    steps += [step for trail in runtime.trails for step in await trail.steps([*wanted])]
     for step in steps:
         step.service = runtime.service.name
     # A service's own trail may tell of its jobs in better words.
     told = {step.event_id for step in steps if step.stage in (Stage.WEBHOOK, Stage.MAIL)}
-    return [step for step in steps if step.stage is not Stage.JOB or step.event_id not in told]
+    return Trace([s for s in steps if s.stage is not Stage.JOB or s.event_id not in told], partial)
 
 
 class _OwnTables:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    async def find(self, text: str) -> list[UUID]:
+    async def search(self, text: str) -> tuple[list[UUID], bool]:
+        """What it found, and whether it had to leave some of the backlog out."""
         if ":" not in text:
-            return []
+            return [], False
         kind, _, key = text.partition(":")
         about = f'"resourceType":{_json(kind)},"resourceId":'
         texts = f'"commandId":{_json(text)}', f"{about}{_json(key)},", f"{about}{key},"
-        return [row[0] for row in await self._runtime.database.fetch(_SEARCH, *texts, MOST_EVENTS)]
+        parts = await self._runtime.database.fetch(_SEARCH, *texts, _SEARCHED)
+        return [each for _, ids in parts for each in ids or []], any(cut for cut, _ in parts)
 
     async def steps(self, ids: Sequence[UUID]) -> list[Step]:
         database = self._runtime.database

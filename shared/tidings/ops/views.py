@@ -175,8 +175,8 @@ class JobRow(Struct):
 
 class Matching(Struct):
     count: int
-    through: int
-    """Pass it on to an action, which then leaves alone whatever was added after this count."""
+    as_of: str
+    """Pass it on to an action, which then leaves alone whatever was added or changed since."""
 
 
 class Changed(Struct):
@@ -248,6 +248,11 @@ class Step(Struct):
     detail: str
     name: str | None = None
     service: str = ""
+
+
+class Trace(Items[Step]):
+    partial: bool
+    """The backlog is too large to search in full, so there may be more such events in it."""
 
 
 class StoredEvent(Identity, kw_only=True):

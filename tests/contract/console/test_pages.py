@@ -46,8 +46,10 @@ async def test_an_operator_pages_filters_and_changes_only_what_was_counted(syste
     assert "Dismiss 12 events?" in question.text
     late = await too_large(shop.runtime)
     await listed(olga, "outbox", 13, state="dead_letter")
-    through = {"through.shop": field(question, "through.shop")}
-    assert "Dismissed 12 events." in (await send(client, "/trace", action, **through)).text
+    form = {name: field(question, name) for name in ("as_of.shop", "total")}
+    await olga.post(f"/api/v1/ops/outbox/{counted[1]}/dismiss")
+    done = await send(client, "/trace", action, **form)
+    assert "Dismissed 11 events. The rest have changed since the count" in done.text
     assert [row["id"] for row in await listed(olga, "outbox", state="dead_letter")] == [str(late)]
     again = await send(client, "/outbox", f"/one/outbox/shop/{counted[0]}/dismiss")
     assert "Cannot dismiss a row that is dismissed." in again.text
@@ -71,9 +73,10 @@ async def test_an_operator_pages_filters_and_changes_only_what_was_counted(syste
     await send(client, "/periodic", "/periodic/shop/tidings.prune/run")
     [refusal, *_] = await listed(operator(installation.services["events"]), "refusals")
     await send(client, "/refusals", f"/one/refusals/events/{refusal['id']}/dismiss")
-    assert {entry["user_id"] for entry in (await get(olga, "audit"))["items"]} == {"alice"}
+    assert {entry["user_id"] for entry in (await get(olga, "audit"))["items"]} == {"alice", "olga"}
     assert re.findall(r'class="mono">(\w+\.\w+)</span>', (await client.get("/audit")).text) == [
-        *("refusal.dismiss", "periodic.run", "job.retry", "job.cancel", "outbox.dismiss")
+        *("refusal.dismiss", "periodic.run", "job.retry", "job.cancel"),
+        *["outbox.dismiss"] * 2,
     ]
 
 

@@ -68,15 +68,16 @@ async def change_counted(
     _check(table, action)
     chosen, changed, causes = filter_of(visit, *FILTERS[table]), 0, []
     for service in visit.api.urls:
-        through = visit.form.get(f"through.{service}", "")
-        if not (through.isdecimal() and len(through) < 20):
+        if not (as_of := visit.form.get(f"as_of.{service}")):
             continue
         try:
-            async for batch in visit.api.change_all(service, table, action, int(through), **chosen):
+            async for batch in visit.api.change_all(service, table, action, as_of, **chosen):
                 changed += batch
         except CallFailed as failure:
             causes.append(cause_of(failure))
     notice = f"{_DONE[action]} {changed:,} {_NOUNS[table]}{'' if changed == 1 else 's'}."
+    if not causes and visit.form.get("total", str(changed)) != str(changed):
+        notice += " The rest have changed since the count, and were left alone."
     return visit.tell(" ".join([notice, *causes]), visit.link(f"/{table}"), ok=not causes)
 
 

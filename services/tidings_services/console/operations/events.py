@@ -4,7 +4,7 @@ from litestar import Router, get
 
 from tidings.broker.subjects import STORE
 from tidings.ops.client import OPS, CallFailed
-from tidings.ops.timeline import trace
+from tidings.ops.timeline import Traced, trace
 from tidings.ops.views import EventPage
 from tidings_services.console.operations.filters import filter_of
 from tidings_services.console.site.visit import Answer, CurrentVisit
@@ -23,8 +23,8 @@ async def list_events(visit: CurrentVisit) -> Answer:
 @get("/trace")
 async def show_trace(visit: CurrentVisit) -> Answer:
     text = visit.query.get("q", "")
-    timelines, failures = await trace(visit.api, text) if text else ([], [])
-    return visit.page("trace.html", text=text, timelines=timelines[::-1], failures=failures)
+    traced = await trace(visit.api, text) if text else Traced([], [], [])
+    return visit.page("trace.html", text=text, **traced._asdict())
 
 
 router = Router("/", route_handlers=[list_events, show_trace])

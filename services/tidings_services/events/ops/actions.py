@@ -7,8 +7,9 @@ from msgspec import Struct
 from tidings import Runtime
 from tidings.database.pool import Queries, Row
 from tidings.events.catalog import Catalog, decode_catalog
-from tidings.http import NEWEST, Caller, Page, Problem, page_of, view_of
+from tidings.http import Caller, Page, Problem, page_of, view_of
 from tidings.ops import audit
+from tidings.ops.by_filter import COUNT, Batch, unchanged_since
 from tidings.ops.parameters import like
 from tidings.ops.reasons import explain
 from tidings.ops.views import Changed, EventPage, Matching, RefusalRow, StoredEvent
@@ -37,14 +38,15 @@ _REFUSALS = """
 from refusal
 where verdict = coalesce($1, verdict) and ($2::text is null or source = $2)
     and reason = coalesce($3, reason) and last_seen_at >= coalesce($4, last_seen_at)
-    and coalesce(name, '') like $5 and ($6::uuid is null or event_id = $6) and id > $7 and id <= $8
+    and coalesce(name, '') like $5 and ($6::uuid is null or event_id = $6)
     and not exists (select from event where event.id = event_id and stored_at > last_seen_at)
 """
-_LIST = f"select * {_REFUSALS} order by id desc limit $9 + 1"
-_COUNT = f"select count(*), coalesce(max(id), 0) {_REFUSALS}"
-_DISMISS = (
-    f"delete from refusal where id in (select id {_REFUSALS} order by id limit $9) returning id"
-)
+_LIST = f"select * {_REFUSALS} and id < $7 order by id desc limit $8 + 1"
+_DISMISS = f"""
+delete from refusal where id in (
+    select id {_REFUSALS} and id > $7 and {unchanged_since("$8")} order by id limit $9
+) returning id
+"""
 _BY_ID = "select * from refusal where id = $1"
 _DISMISS_ONE = "delete from refusal where id = $1 returning *"
 _CATALOGS = (
@@ -71,7 +73,7 @@ async def browse_events(
 async def browse_refusals(
     database: Queries, chosen: RefusalFilter, before: int, limit: int
 ) -> Page[RefusalRow]:
-    rows = await database.fetch(_LIST, *_values(chosen), 0, before - 1, limit)
+    rows = await database.fetch(_LIST, *_values(chosen), before, limit)
     return page_of(RefusalRow, [_described(row) for row in rows], limit)
 
 
@@ -80,7 +82,7 @@ async def find_refusal(database: Queries, refusal_id: int) -> RefusalRow:
 
 
 async def count_refusals(database: Queries, chosen: RefusalFilter) -> Matching:
-    [row] = await database.fetch(_COUNT, *_values(chosen), 0, NEWEST)
+    [row] = await database.fetch(f"{COUNT} {_REFUSALS}", *_values(chosen))
     return Matching(*row)
 
 
@@ -91,12 +93,10 @@ async def dismiss_refusal(runtime: Runtime, caller: Caller, refusal_id: int) -> 
     return row
 
 
-async def dismiss_refusals(
-    runtime: Runtime, caller: Caller, chosen: RefusalFilter, after: int, through: int
-) -> Changed:
+async def dismiss_refusals(runtime: Runtime, chosen: RefusalFilter, batch: Batch) -> Changed:
     async with runtime.transaction() as tx:
-        rows = await tx.fetch(_DISMISS, *_values(chosen), after, through, audit.AT_ONCE)
-        return await audit.record_batch(tx, caller, "refusal.dismiss", chosen, [r[0] for r in rows])
+        rows = await tx.fetch(_DISMISS, *_values(chosen), batch.after, batch.as_of, batch.most)
+        return await batch.record(tx, "refusal", chosen, [row[0] for row in rows], len(rows))
 
 
 async def newest_catalogs(database: Queries) -> dict[str, Catalog]:

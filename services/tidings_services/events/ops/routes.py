@@ -2,19 +2,21 @@ from typing import Any, Literal
 from uuid import UUID
 
 from litestar import Router, get, post
-from litestar.di import NamedDependency, Provide
-from litestar.params import FromQuery, SkipValidation
+from litestar.di import Provide
+from litestar.params import FromPath, FromQuery
 
 from tidings.events.asyncapi import asyncapi_document
 from tidings.http import NEWEST, Before, CurrentCaller, CurrentRuntime, Id, Limit, Page
+from tidings.ops import by_filter
+from tidings.ops.by_filter import Chosen
 from tidings.ops.catalogs import catalog_view
-from tidings.ops.parameters import After, Name, Since, Through, Word, zoned
+from tidings.ops.parameters import Name, Since, Word, zoned
 from tidings.ops.routes import operator_routes
-from tidings.ops.views import CatalogView, Changed, EventPage, Items, Matching, RefusalRow
+from tidings.ops.views import CatalogView, EventPage, Items, RefusalRow
 from tidings_services.events.ops import actions
 from tidings_services.events.ops.actions import RefusalFilter
 
-Chosen = NamedDependency[SkipValidation[RefusalFilter]]
+Action = Literal["dismiss"]
 
 
 def _filter(
@@ -58,37 +60,26 @@ async def list_refusals(
     return await actions.browse_refusals(runtime.database, chosen, before, limit)
 
 
-@get("/count", summary="Count the refusals that match")
-async def count_refusals(runtime: CurrentRuntime, chosen: Chosen) -> Matching:
-    return await actions.count_refusals(runtime.database, chosen)
-
-
-@post("/all/dismiss", summary="Dismiss the refusals that were counted", status_code=200)
-async def dismiss_refusals(
-    runtime: CurrentRuntime,
-    caller: CurrentCaller,
-    chosen: Chosen,
-    through: Through,
-    after: After = 0,
-) -> Changed:
-    return await actions.dismiss_refusals(runtime, caller, chosen, after, through)
-
-
 @get("/{refusal_id:int}", summary="Get a refusal")
 async def get_refusal(runtime: CurrentRuntime, refusal_id: Id) -> RefusalRow:
     return await actions.find_refusal(runtime.database, refusal_id)
 
 
-@post("/{refusal_id:int}/dismiss", summary="Dismiss one refusal", status_code=200)
+@post("/{refusal_id:int}/{action:str}", summary="Dismiss one refusal", status_code=200)
 async def dismiss_refusal(
-    runtime: CurrentRuntime, caller: CurrentCaller, refusal_id: Id
+    runtime: CurrentRuntime, caller: CurrentCaller, refusal_id: Id, action: FromPath[Action]
 ) -> RefusalRow:
     return await actions.dismiss_refusal(runtime, caller, refusal_id)
 
 
 _refusals = Router(
     "/refusals",
-    route_handlers=[list_refusals, count_refusals, dismiss_refusals, get_refusal, dismiss_refusal],
+    route_handlers=[
+        list_refusals,
+        get_refusal,
+        dismiss_refusal,
+        *by_filter.routes(Action, actions.count_refusals, actions.dismiss_refusals),
+    ],
     dependencies={"chosen": Provide(_filter, sync_to_thread=False)},
 )
 router = operator_routes(list_events, list_catalogs, get_asyncapi, _refusals)
