@@ -8,6 +8,7 @@ from tests.harness import jobs
 from tests.harness.jobs import Scripted, enqueue, notes
 from tests.harness.shop import ALICE, ExportDone, OrderChanged, emit
 from tidings import Done, Job, Owner, Service
+from tidings_services.events.ingest.intake import IntakeSettings
 
 
 async def test_jobs_run_only_when_asked_and_until_none_is_due(start_service):
@@ -60,6 +61,17 @@ async def test_values_are_compared_as_they_travel(start_service):
     await emit(shop.runtime, Measured(**values, ratio=float("nan")))
     with pytest.raises(AssertionError, match="`ratio` would be rejected"):
         await shop.emitted()
+
+
+async def test_a_payload_that_the_store_would_find_too_large_fails(start_service):
+    shop = await start_service(jobs.service)
+    assert shop.max_payload_bytes == IntakeSettings().max_payload_bytes
+    await emit(shop.runtime, OrderChanged(note="字" * 3000))
+    with pytest.raises(AssertionError, match="bytes is over 8192"):
+        await shop.emitted()
+    roomy = await start_service(jobs.service, max_payload_bytes=10_000)
+    await emit(roomy.runtime, OrderChanged(note="字" * 3000))
+    await roomy.assert_emitted(OrderChanged)
 
 
 async def test_no_job_is_left_out_and_no_failure_is_hidden_by_its_retry(start_service):

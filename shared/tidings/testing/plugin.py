@@ -18,7 +18,7 @@ from tidings.runtime.runtime import Runtime
 from tidings.runtime.service import Service
 from tidings.stack.keys import generate_key_pair
 from tidings.stack.postgres import Cluster
-from tidings.testing.subject import ServiceUnderTest
+from tidings.testing.subject import MAX_PAYLOAD_BYTES, ServiceUnderTest
 
 _ADMIN_URL = "TIDINGS_TEST_DATABASE_URL"
 
@@ -54,7 +54,9 @@ async def start_service(
         finally:
             await admin.close()
 
-    async def start(service: Service, **settings: object) -> ServiceUnderTest:
+    async def start(
+        service: Service, max_payload_bytes: int = MAX_PAYLOAD_BYTES, **settings: object
+    ) -> ServiceUnderTest:
         name, keys = f"tidings_test_{secrets.token_hex(8)}", generate_key_pair()
         url = urlsplit(tidings_postgres)._replace(path=f"/{name}").geturl()
         await administer(f"create database {name}")
@@ -67,11 +69,12 @@ async def start_service(
             "jwt_public_key": keys.public_pem,
             "ticket_secret": secrets.token_hex(16),
             "encryption_key": secrets.token_hex(16),
+            "max_payload_bytes": max_payload_bytes,
             **settings,
         }
         runtime = Runtime(service, {f"TIDINGS_{key.upper()}": str(v) for key, v in values.items()})
         address = await exits.enter_async_context(serving(runtime, loops=False))
-        return ServiceUnderTest(runtime, address, keys.private_pem)
+        return ServiceUnderTest(runtime, address, keys.private_pem, max_payload_bytes)
 
     async with AsyncExitStack() as exits:
         yield start

@@ -23,6 +23,9 @@ from tidings.subscribers.deliveries import Deliveries
 
 Kind = TypeVar("Kind", bound=Job)
 
+MAX_PAYLOAD_BYTES = 8192
+"""The store's default."""
+
 _MOST_ROUNDS = 1000
 
 _EMITTED = "select body from tidings_outbox where receiver = $1 and name like $2 order by seq"
@@ -41,6 +44,7 @@ class ServiceUnderTest:
     runtime: Runtime
     url: str = ""
     signing_key: str = ""
+    max_payload_bytes: int = MAX_PAYLOAD_BYTES
 
     def headers(
         self, user: str = "alice", tenant: str = "acme", roles: Iterable[str] = ()
@@ -61,6 +65,9 @@ class ServiceUnderTest:
             declared = self.runtime.source.catalog.events.get(envelope.name)
             if declared and (refusal := check_fields(envelope.payload_summary, declared)):
                 raise AssertionError(f"{envelope.name}: `{refusal.field}` would be rejected")
+            size, limit = len(msgspec.json.encode(envelope.payload_summary)), self.max_payload_bytes
+            if size > limit:
+                raise AssertionError(f"{envelope.name}: a payload of {size} bytes is over {limit}")
         return envelopes
 
     async def assert_emitted(
