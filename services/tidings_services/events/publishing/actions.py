@@ -1,3 +1,4 @@
+import asyncio
 from typing import Any
 
 import msgspec
@@ -44,7 +45,7 @@ async def publish(
 
 async def keep_catalog(runtime: Runtime, caller: Caller, content: bytes) -> KeptCatalog:
     try:
-        source = Source(*read_catalog_file(content))
+        source = Source(*await asyncio.to_thread(read_catalog_file, content))
     except DeclarationError as error:
         raise Problem(400, "invalid_catalog", str(error)) from None
     if source.name != _source(caller):
