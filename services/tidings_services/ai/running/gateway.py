@@ -2,15 +2,13 @@
 
 import os
 import re
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import msgspec
 import openai
 
+from tidings.jobs.outcomes import retry_after_seconds
 from tidings_services.ai.endings import Code
 from tidings_services.ai.running.answers import Fault, Finish
 from tidings_services.ai.running.reading import Chunk, Reading
@@ -88,15 +86,7 @@ def _refusal(status: int, retry_after: str) -> Fault:
     else:
         code = Code.PROVIDER_DENIED if status in (401, 402, 403) else Code.PROVIDER_REJECTED
         return Fault(code, cause, None)
-    seconds = _seconds(retry_after)
+    seconds = retry_after_seconds(retry_after)
     if seconds > _LONGEST_RETRY_AFTER:
         return Fault(code, f"{cause}, with a Retry-After of over an hour", None)
     return Fault(code, cause, seconds)
-
-
-def _seconds(retry_after: str) -> float:
-    """The header is a number of seconds, or a date."""
-    with suppress(ValueError, OverflowError):
-        date = parsedate_tz(retry_after)
-        return mktime_tz(date) - time.time() if date else float(retry_after)
-    return 0
