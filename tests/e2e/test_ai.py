@@ -12,7 +12,7 @@ from tests.harness.provider import (
     create,
     never,
     provider,  # noqa: F401
-    skip_backoff,
+    skip_backoffs,
     status,
     task_with,
     text_of,
@@ -51,6 +51,11 @@ async def endings(system, events, ai):
     return found
 
 
+async def end_leases(database):
+    """In place of a short lease, which a live worker on a slow machine could lose too."""
+    await database.execute("update tidings_job set run_at = now() where state = 'running'")
+
+
 async def test_endings_arrive_once_although_the_events_service_was_down(system, events, provider):
     ai = await (await system.start("ai", **provider.settings())).connected()
     await events.stop()
@@ -75,18 +80,18 @@ async def test_endings_arrive_once_although_the_events_service_was_down(system, 
 async def test_a_killed_task_is_finished_elsewhere_or_fails_on_its_last_attempt(
     system, events, provider
 ):
-    settings = provider.settings(job_lease_seconds=3)
+    settings = provider.settings()
     doomed = await system.spawn("ai", **settings)
     alice, database = doomed.client(), await system.database("ai")
+    await skip_backoffs(database)
     provider.answer(*[[status(500)] for _ in range(4)], ["Last", never()], ["First", never()])
     spent = await create(alice)
-    for _ in range(4):
-        await skip_backoff(database)
     await task_with(alice, spent, output="Last")
     fresh = await create(alice)
     async with follow(alice, f"{TASKS}/{fresh}/events") as stream:
         seen = [await stream.next()]
     await doomed.kill()
+    await end_leases(database)
 
     heir = await system.start("ai", **settings)
     async with follow(heir.client(), f"{TASKS}/{fresh}/events", last_event_id=seen[0].id) as stream:
@@ -101,14 +106,15 @@ async def test_a_killed_task_is_finished_elsewhere_or_fails_on_its_last_attempt(
 
 
 async def test_a_frozen_worker_adds_nothing_when_it_wakes(system, events, provider):
-    settings, go, finish = provider.settings(job_lease_seconds=3), asyncio.Event(), asyncio.Event()
+    settings, go, finish = provider.settings(), asyncio.Event(), asyncio.Event()
     frozen = await system.spawn("ai", **settings)
     provider.answer(["Stale", go, " text", STOP], ["Fresh", finish, STOP])
     task_id = await create(frozen.client())
     await task_with(frozen.client(), task_id, output="Stale")
     await frozen.signal(signal.SIGSTOP)
     go.set()
-    heir = await system.start("ai", **provider.settings())
+    await end_leases(await system.database("ai"))
+    heir = await system.start("ai", **settings)
     await task_with(heir.client(), task_id, output="Fresh")
     await frozen.signal(signal.SIGCONT)
     await frozen.signal(signal.SIGTERM)  # It lets its attempt run to the end first.
@@ -128,6 +134,11 @@ async def test_another_replica_resumes_the_stream_and_ends_a_wait(system, provid
         one = await stream.next()
 
     second = await system.start("ai", **settings)
+    listening = """
+        select count(*) = 2 from pg_stat_activity
+        where datname = current_database() and query like 'select pg_notify%'
+    """
+    await eventually(lambda: second.runtime.database.fetchval(listening))
     waiting = asyncio.create_task(second.client().post(f"{TASKS}?wait=60", **request))
     async with follow(second.client(), path, last_event_id=one.id) as stream:
         await eventually(lambda: second.runtime.jobs.waiters._waiting)
@@ -152,6 +163,7 @@ async def test_a_cursor_of_one_stream_means_nothing_on_the_other(system, events,
 async def test_a_browser_shows_the_text_once_and_stops_at_the_end(system, provider, open_page):
     page, cut = await open_page(), asyncio.Event()
     ai = await system.start("ai", **provider.settings(cors_origins=origin_of(page)))
+    await skip_backoffs(ai.runtime.database)
     provider.answer(["Wrong", cut, CUT], ["Right", STOP])
     path = f"{TASKS}/{await create(ai.client())}/events"
     following = asyncio.create_task(page.evaluate(MODULE, [ai.url, path, token(), None]))

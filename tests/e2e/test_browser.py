@@ -147,11 +147,16 @@ async def test_an_expired_ticket_and_an_expired_token_are_replaced(app, start, e
     await app.page.evaluate("all => { window.tickets = all }", [stale, await new_ticket(events)])
     await app.follow(events.url, "{ ticket: async () => tickets.shift() }", cursor="start")
     assert await app.steps(1) == [0]
+    await eventually(lambda: len(app.answers) >= 2)
     assert (app.answers, app.tickets_asked) == ([401, 200], 0)
 
-    await app.page.evaluate("token => { window.token = token }", token(ttl=4))
-    await app.follow(events.url, "{ token: async () => window.token }", cursor="start")
-    assert await app.steps(1) == [0]
+    async def opened_in_time():
+        await app.page.evaluate("token => { window.token = token }", token(ttl=2))
+        await app.follow(events.url, "{ token: async () => window.token }", cursor="start")
+        await app.page.wait_for_function("calls.length", polling=20)
+        return (await app.names())[0] == "ready"
+
+    await eventually(opened_in_time)
     ended, refused, *_ = await app.told("disconnect", 2)
     assert (ended["message"], refused["status"]) == ("The connection ended.", 401)
     assert "expired" in refused["message"]

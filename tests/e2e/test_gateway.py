@@ -61,9 +61,11 @@ async def test_every_route_reaches_its_service_and_the_cli_finds_them_all(gatewa
     for replica in replicas.values():
         await replica.connected()
     arguments = ["status", "--json", "--url", gateway.url, "--token", token(roles=["operator"])]
-    status, output = await run_tidings(arguments, {})
-    assert status == 0, output
-    assert all(f'"{name}"' in output for name in replicas)
+
+    async def all_found():  # A service that is slow to answer counts as down.
+        return json.loads((await run_tidings(arguments, {}))[1])["services"].keys() == {*replicas}
+
+    await eventually(all_found)
     operator = gateway.client(roles=["operator"])
     refused = await operator.get("/services/market/api/v1/ops/outbox", params={"limit": 0})
     assert refused.status_code == 400, "the query string was dropped"

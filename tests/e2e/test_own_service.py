@@ -38,11 +38,16 @@ def up(folder):
         yield launch(*options, data_dir=folder / ".tidings", port=free_range()).ready()
 
 
-def shell(up, folder, script):
+def shell(up, folder, script, *, expect):
+    """The first line of the script's output that has `expect`. A stream would never end."""
     for port, name in [(8700, "events"), (8705, "notes")]:
         script = script.replace(f"http://127.0.0.1:{port}", up.state.services[name].url)
-    script = script.replace("curl -N", "curl -N --max-time 2")
-    return subprocess.run(["bash", "-c", script], cwd=folder, capture_output=True, text=True).stdout
+    command = ["bash", "-c", script.replace("curl -N", "exec curl -N")]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            return next((line for line in process.stdout if expect in line), None)
+        finally:
+            process.terminate()
 
 
 def client(up, service, user="alice"):
@@ -62,10 +67,13 @@ def test_the_guide_gets_a_newcomers_event_onto_the_stream_in_30_lines(up, folder
     code = (folder / "notes.py").read_text()
     assert len((install + code + start + try_it).splitlines()) <= 30
     assert code == (EXAMPLES / "notes.py").read_text()
-    assert "event: ready" in shell(up, folder, try_it)
-    assert frame_named(up, "notes.note.shared")["payloadSummary"]["title"] == "Hello"
-    status = json.loads(shell(up, folder, "deploy/dev status --json"))
-    assert status["services"]["notes"]["outbox"]["total"] == 1
+    assert '"title":"Hello"' in shell(up, folder, try_it, expect="shared")
+
+    def known():
+        status = subprocess.run([*TIDINGS, "status", "--json"], cwd=folder, stdout=subprocess.PIPE)
+        return json.loads(status.stdout)["services"].get("notes")  # Unless it was slow to answer.
+
+    assert until(known)["outbox"]["total"] == 1
 
 
 def test_psql_and_the_sidecar_are_enough(up):
@@ -80,7 +88,7 @@ def test_psql_and_the_sidecar_are_enough(up):
 
 
 def test_the_http_sample_is_accepted(up, folder):
-    assert '"verdict":"accepted"' in shell(up, folder, samples("other-languages.md", "sh")[1])
+    assert shell(up, folder, samples("other-languages.md", "sh")[1], expect='"verdict":"accepted"')
     assert frame_named(up, "billing.export.done")
 
 

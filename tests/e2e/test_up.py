@@ -2,29 +2,29 @@
 
 import json
 import os
-import random
-import shutil
 import signal
 import socket
 import stat
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
 import httpx
 import pytest
 
+from tests.harness.ports import free_port
 from tidings.stack.state import read_state
 
 TIDINGS = [sys.executable, "-m", "tidings"]
 READY = "Tidings is ready"
 
 
-def until(condition, timeout=60):
-    deadline = time.monotonic() + timeout
+def until(condition):
+    deadline = time.monotonic() + 120
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
@@ -33,10 +33,8 @@ def until(condition, timeout=60):
 
 def free_range():
     while True:
-        first = random.randrange(20000, 25000, 10)
-        with suppress(OSError), ExitStack() as held:
-            for port in range(first, first + 10):
-                held.enter_context(socket.create_server(("127.0.0.1", port)))
+        first, *_, last = (free_port() for _ in range(10))
+        if last == first + 9:
             return first
 
 
@@ -82,11 +80,12 @@ class Up:
         return found - {self.process.pid}
 
     def assert_stops_cleanly(self, number):
-        children = self.descendants()
-        assert children
+        children = until(self.descendants)
+        own = {pid for pid, parent in processes().items() if parent == self.process.pid}
         self.process.send_signal(number)
         assert self.process.wait(60) == 0, self.output
-        assert not children & processes().keys()
+        assert not own & processes().keys()
+        until(lambda: not children & processes().keys())
         assert not (self.data_dir / "stack.json").exists()
 
     def token(self, user):
@@ -171,8 +170,10 @@ def test_the_demos_curl_lines_work_when_pasted(demo):
 
 def test_the_printed_link_opens_the_console_on_every_service(demo):
     [link] = [word for word in demo.output.split() if "/sign-in?code=" in word]
-    page = httpx.get(link, follow_redirects=True, timeout=60, trust_env=False).text
-    assert "is down" not in page
+    with httpx.Client(follow_redirects=True, timeout=60, trust_env=False) as browser:
+        overview = browser.get(link).url
+        # A service that is slow to answer counts as down.
+        page = until(lambda: "is down" not in (text := browser.get(overview).text) and text)
     assert all(f'id="service-{name}"' in page for name in demo.state.services.keys() - {"console"})
 
 
@@ -224,7 +225,7 @@ def test_a_bad_setting_ends_the_start_with_its_cause(launch):
             socket.create_connection(("127.0.0.1", port))
 
 
-def test_killed_processes_come_back_and_data_outlives_the_run(launch):
+def test_killed_children_come_back_data_outlives_the_run_and_none_outlives_a_killed_up(launch):
     up = launch("--demo").ready()
 
     def pids():
@@ -232,7 +233,7 @@ def test_killed_processes_come_back_and_data_outlives_the_run(launch):
         return [state.services["market"].pid, state.nats.pid, state.postgres.pid]
 
     killed = pids()
-    shutil.rmtree(up.state.nats.store_dir)
+    Path(up.state.nats.store_dir).rename(up.data_dir / "lost")
     for pid in killed:
         os.kill(pid, signal.SIGKILL)
     until(lambda: set(pids()).isdisjoint(killed))
@@ -244,20 +245,16 @@ def test_killed_processes_come_back_and_data_outlives_the_run(launch):
     again = launch("--demo", port=port).ready()
     shown = list(payloads((up.output + again.output).splitlines()))
     assert replay(again, token, 2) == shown
-    again.assert_stops_cleanly(signal.SIGINT)
+
+    if sys.platform == "linux":  # Only Linux signals an orphan.
+        children = again.descendants()
+        assert again.state.postgres.pid in children
+        again.process.kill()
+        until(lambda: not children & processes().keys())
 
 
-@pytest.mark.parametrize("moment", ["logs/postgres.log", "logs/market.log"])
-def test_a_hang_up_during_the_start_leaves_nothing_running(launch, moment):
+@pytest.mark.parametrize(("log", "number"), [("postgres", "SIGHUP"), ("market", "SIGINT")])
+def test_a_signal_during_the_start_leaves_nothing_running(launch, log, number):
     up = launch()
-    until((up.data_dir / moment).exists)
-    up.assert_stops_cleanly(signal.SIGHUP)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux signals an orphan")
-def test_the_children_die_with_a_killed_up(launch):
-    up = launch().ready()
-    children = up.descendants()
-    assert up.state.postgres.pid in children
-    up.process.kill()
-    until(lambda: not children & processes().keys(), timeout=15)
+    until((up.data_dir / f"logs/{log}.log").exists)
+    up.assert_stops_cleanly(signal.Signals[number])

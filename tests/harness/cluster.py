@@ -77,12 +77,9 @@ class NatsCluster:
 
     async def _ask(self, question):
         node = next(node for node in self.nodes if node.running)
-        client = await nats.connect(node.url("admin"), allow_reconnect=False)
-        try:
-            with suppress(nats.errors.Error):
+        with suppress(nats.errors.Error, TimeoutError):
+            async with await nats.connect(node.url("admin"), allow_reconnect=False) as client:
                 return await question(client.jetstream(timeout=0.5))
-        finally:
-            await client.close()
 
 
 async def use_cluster(system):

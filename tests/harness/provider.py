@@ -110,14 +110,19 @@ async def task_with(client, task_id, **wanted):
     return await eventually(matching)
 
 
-async def skip_backoff(database):
-    """Waits for a job that is to be retried and makes it due. Returns the seconds that it saved."""
-    hurry = """
-        with old as (select * from tidings_job where state = 'retryable' and run_at > now())
-        update tidings_job job set run_at = now() from old where job.id = old.id
-        returning extract(epoch from old.run_at - now())::float
-    """
-    return await eventually(lambda: database.fetchval(hurry))
+async def skip_backoffs(database):
+    """From now on a failed job is due again at once. The table `skipped` keeps each wait."""
+    await database.execute("""
+        create table skipped (id serial, seconds float);
+        create function skip() returns trigger language plpgsql as $$ begin
+            insert into skipped (seconds) values (extract(epoch from new.run_at - now()));
+            new.run_at = now();
+            notify tidings, 'test jobs';
+            return new;
+        end $$;
+        create trigger skip before update on tidings_job for each row
+            when (new.state = 'retryable') execute function skip()
+    """)
 
 
 def text_of(frames):

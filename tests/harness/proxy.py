@@ -51,6 +51,8 @@ class Proxy:
                 )
                 writers.add(server)
                 self._writers |= writers
+                if self.refusing:  # It was cut while this one was connecting.
+                    self.cut()
                 await asyncio.gather(
                     self._pump(reader, server, lambda: self.passes_requests),
                     self._pump(answers, writer, lambda: self.passes_answers),

@@ -69,7 +69,8 @@ class Replica:
             base_url=self.url,
             headers={"Authorization": f"Bearer {bearer}"} if bearer else {},
             timeout=PATIENCE,
-            limits=httpx.Limits(max_connections=None),
+            # Well before the server's 5 s, or a request could cross its hanging up.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=1),
             trust_env=False,
             verify=_TLS,
         )

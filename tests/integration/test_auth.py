@@ -5,6 +5,7 @@ import hmac
 import json
 import time
 import uuid
+from contextlib import suppress
 
 import jwt
 import pytest
@@ -158,27 +159,33 @@ async def test_a_ticket_is_no_token_and_a_token_no_ticket(events, market):
     assert ticket not in invalid.text
 
 
+async def follow_in_time(system, events, ttl=3600):
+    """A ticket and its open stream. If a slow machine lets one lapse, it asks for another."""
+
+    async def opened():
+        ticket = (await events.client(ttl=ttl).post(TICKETS)).json().get("ticket")
+        with suppress(AssertionError):
+            stream = follow(events.client_with(), ticket=ticket)
+            return ticket, await system.exits.enter_async_context(stream)
+
+    return await eventually(opened)
+
+
+async def has_expired(events, ticket):
+    async with events.client_with().stream("GET", STREAM, params={"ticket": ticket}) as response:
+        return response.status_code == 401 and b"expired" in await response.aread()
+
+
 async def test_a_ticket_expires_soon_but_its_stream_lasts(system, market):
-    events = await system.start("events", ticket_seconds=3)
-    ticket, nobody = await ticket_for(events.client()), events.client_with()
-
-    async def refused():
-        async with nobody.stream("GET", STREAM, params={"ticket": ticket}) as response:
-            return response.status_code == 401 and b"expired" in await response.aread()
-
-    async with follow(nobody, ticket=ticket) as stream:
-        await eventually(refused)
-        asset = await publish(market.client())
-        await govern(market.client("root", roles=["admin"]), asset, "delist")
-        assert (await stream.next()).event == "notification"
+    events = await system.start("events", ticket_seconds=2)
+    ticket, stream = await follow_in_time(system, events)
+    await eventually(lambda: has_expired(events, ticket))
+    await govern(market.client("root", roles=["admin"]), await publish(market.client()), "delist")
+    assert (await stream.next()).event == "notification"
 
 
-async def test_neither_a_ticket_nor_its_stream_outlasts_the_token(events):
-    ticket, nobody = await ticket_for(events.client(ttl=3)), events.client_with()
-    async with follow(nobody, ticket=ticket) as stream:
-        assert await stream.rest() == []
-
-    async def refused():
-        return (await nobody.get(STREAM, params={"ticket": ticket})).status_code == 401
-
-    await eventually(refused, timeout=20)
+async def test_neither_a_ticket_nor_its_stream_outlasts_the_token(system):
+    events = await system.start("events", ticket_seconds=3600)
+    ticket, stream = await follow_in_time(system, events, ttl=2)
+    assert await stream.rest() == []
+    await eventually(lambda: has_expired(events, ticket))

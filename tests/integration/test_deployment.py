@@ -155,7 +155,7 @@ def test_the_wheel_holds_migrations_sql_templates_and_static_files(tmp_path):
         path.relative_to(ROOT / top).as_posix()
         for top in ("shared", "services", "migrations")
         for path in (ROOT / top).rglob("[!.]*")
-        if path.is_file() and path.suffix != ".pyc"
+        if path.is_file() and path.parent.name != "__pycache__"
     }
     assert {"tidings/streams/static/tidings.js", "tidings_migrations/ai/0001_tasks.py"} < wanted
     with zipfile.ZipFile(wheel) as archive:

@@ -127,6 +127,7 @@ async def test_a_queue_runs_only_so_many_at_once_and_holds_up_no_other(system, d
     runtime = (await system.start(both, job_queues="default=2")).runtime
     async with runtime.transaction() as tx:
         ids = await tx.enqueue_many([Scripted(script=["wait go"])] * 5)
+    await noted(database, "waiting 1")
     await job_in(database, await enqueue(runtime, Urgent(script=["sleep 0.2"])), "completed")
     assert await database.fetchval("select count(*) from tidings_job where state = 'running'") == 2
     await note(database, "go")
@@ -155,10 +156,36 @@ async def test_an_unknown_kind_waits_for_a_version_that_knows_it(system, runtime
     await job_in(database, job_id, "completed")
 
 
+async def outlasts_its_first_lease(database, job_id):
+    """For a lease of 1 s."""
+    renewed = "select started_at + '1 s' < now() and now() < run_at from tidings_job where id = $1"
+    await eventually(lambda: database.fetchval(renewed, job_id))
+
+
 async def test_a_job_that_outlasts_its_lease_keeps_it(system, database):
-    runtime = (await system.start(service, job_lease_seconds=1.5)).runtime
-    await system.start(service, job_lease_seconds=1.5)
-    assert (await run(runtime, "completed", "sleep 3"))["outcomes"] == ["succeeded"]
+    runtime = (await system.start(service, job_lease_seconds=1)).runtime
+    job_id = await enqueue(runtime, Scripted(script=["wait go"]))
+    await outlasts_its_first_lease(database, job_id)
+    await note(database, "go")
+    assert (await job_in(database, job_id, "completed"))["outcomes"] == ["succeeded"]
+
+
+async def test_only_an_ended_lease_is_rescued_and_by_default_within_30_seconds(system, database):
+    worker, other = await system.open(service), await system.open(service)
+    job_id = await enqueue(worker, Scripted(script=["ok"]))
+    await table.claim(database, ["shop.scripted"], 1, worker.jobs.lease, "queue")
+
+    async def rescue():
+        await other.jobs.leases.rescue_once()
+        await other.jobs.recorder.run_once()
+
+    await rescue()
+    job = await job_in(database, job_id, "running")
+    lease = (job["run_at"] - job["started_at"]).total_seconds()
+    assert 20 < lease + other.jobs.leases.rescuer._interval <= 30
+    await database.execute("update tidings_job set run_at = now()")
+    await rescue()
+    assert (await job_in(database, job_id, "retryable"))["outcomes"] == ["lost"]
 
 
 @pytest.mark.parametrize("fenced", [Attempt.completion, Attempt.transaction])
@@ -215,13 +242,14 @@ async def test_a_failing_finaliser_is_tried_again_alone_and_holds_up_no_other(sy
 
 
 async def test_a_slow_cancel_holds_up_no_other_lease(system, database):
-    runtime = (await system.start(service, job_lease_seconds=1.5)).runtime
-    await system.start(service, job_lease_seconds=1.5)
+    runtime = (await system.start(service, job_lease_seconds=1)).runtime
     doomed = await enqueue(runtime, Scripted(script=["wait never"]))
     await noted(database, "waiting 1")
     async with runtime.transaction() as tx:
         await runtime.jobs.cancel(tx, doomed)
-        assert (await run(runtime, "completed", "sleep 3"))["outcomes"] == ["succeeded"]
+        other = await enqueue(runtime, Scripted(script=["wait go"]))
+        await outlasts_its_first_lease(database, other)
+    await note(database, "go")
 
 
 async def test_jobs_that_hold_connections_starve_neither_requests_nor_another_queue(
@@ -242,13 +270,18 @@ async def test_jobs_that_hold_connections_starve_neither_requests_nor_another_qu
     assert (await job_in(database, last, "completed"))["outcomes"] == ["succeeded"]
 
 
-async def test_a_job_that_keeps_losing_its_own_connection_is_given_up(system, database):
+async def test_a_job_that_keeps_losing_its_own_connection_is_given_up(
+    system, database, monkeypatch
+):
     class Idler(Job, name="shop.idler", attempts=1):
         async def run(self, attempt):
             async with attempt.completion() as tx:
+                pid = await tx.fetchval("select pg_backend_pid()")
                 await tx.execute("set local idle_in_transaction_session_timeout = 1")
-                await asyncio.sleep(0.1)
+                await eventually(lambda: database.fetchval(gone, pid))
 
+    gone = "select count(*) = 0 from pg_stat_activity where pid = $1"
+    monkeypatch.setattr("tidings.jobs.results._OUTAGE_SECONDS", 0)
     runtime = (await system.start(replace(service, jobs=[Idler]))).runtime
     job = await job_in(database, await enqueue(runtime, Idler()), "discarded")
     assert job["outcomes"] == ["handed_back", "handed_back", "failed"]
@@ -274,23 +307,19 @@ async def test_a_database_outage_costs_a_running_job_no_attempt(system, database
     assert (job["outcomes"], await notes(database)) == (["handed_back", "succeeded"], ["done"])
 
 
-async def test_shutdown_drains_for_its_grace_and_hands_the_rest_back(system, database):
-    replica = await system.start(service, shutdown_seconds=1.5, job_queues="default=2")
-    ids = [
-        await enqueue(replica.runtime, Scripted(script=[step], label=f"{step} "))
-        for step in ("wait go", "wait never", "ok")
-    ]
-    await noted(database, "waiting wait never 1")
+@pytest.mark.parametrize(("grace", "work", "state"), [(60, 1, "completed"), (0.1, 600, "pending")])
+async def test_shutdown_drains_for_its_grace_and_hands_the_rest_back(
+    system, database, grace, work, state
+):
+    replica = await system.start(service, shutdown_seconds=grace, job_queues="default=1")
+    started = await enqueue(replica.runtime, Scripted(script=[f"sleep {work}"]))
+    await eventually(lambda: database.fetchval("select attempt from tidings_job"))
     replica.runtime.begin_shutdown()
-    await note(database, "go")
+    late = await enqueue(replica.runtime, Scripted(script=["ok"]))
     await replica.stop()
 
-    jobs = await database.fetch("select * from tidings_job where id = any($1) order by id", ids)
-    assert [(job["state"], job["attempt"], job["failures"]) for job in jobs] == [
-        ("completed", 1, 0),
-        ("pending", 1, 0),
-        ("pending", 0, 0),
-    ]
+    jobs = await database.fetch("select id, state, attempt, failures from tidings_job order by id")
+    assert [*map(tuple, jobs)] == [(started, state, 1, 0), (late, "pending", 0, 0)]
 
 
 async def test_waiters_are_woken_from_another_replica_and_capped(system, runtime, database):

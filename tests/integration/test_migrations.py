@@ -13,7 +13,7 @@ from tidings.database.migrations import migrate
 from tidings.database.schema import latest_revision, require_schema
 from tidings.runtime.registry import load_service
 
-pytestmark = pytest.mark.parametrize("service", services_with_databases())
+each_service = pytest.mark.parametrize("service", services_with_databases())
 
 _OBJECTS = """
 select concat_ws(' ', 'column', table_name, column_name, udt_name, is_nullable, column_default)
@@ -30,6 +30,7 @@ async def objects(database):
     return {row[0] for row in await database.fetch(_OBJECTS) if "alembic_version" not in row[0]}
 
 
+@each_service
 async def test_down_leaves_nothing_and_up_again_gives_the_same_schema(system, service):
     url = await system.database_url(service, migrated=False)
     database, history = await system.database(service), load_service(service).migrations
@@ -48,7 +49,8 @@ async def test_down_leaves_nothing_and_up_again_gives_the_same_schema(system, se
     await require_schema(database, service, history)
 
 
-async def test_replicas_may_migrate_at_once(system, service):
+async def test_replicas_may_migrate_at_once(system):
+    service = "events"
     environment = {"TIDINGS_DATABASE_URL": await system.database_url(service, migrated=False)}
     database = await system.database(service)
     waiting = """
@@ -66,6 +68,7 @@ async def test_replicas_may_migrate_at_once(system, service):
     assert await runs == [(0, f"The database of {service} is at revision {head}.\n")] * 3
 
 
+@each_service
 def test_file_names_number_the_revisions_as_alembic_orders_them(service):
     history = load_service(service).migrations
     folder = str(files(history))

@@ -85,6 +85,7 @@ async def test_a_scheduled_event_takes_its_place_when_it_becomes_visible(system,
     async with follow(events.client()) as stream:
         await emit(shop, OrderChanged(step=1), visible_at=now + timedelta(days=1))
         await emit(shop, OrderChanged(step=2), visible_at=now - timedelta(days=1))
+        await system.drained("shop")  # A scheduled event has no place in its resource's order.
         await emit_steps(shop, [3])
         frames = await stream.take(2)
         assert [frame.json()["step"] for frame in frames] == [2, 3]

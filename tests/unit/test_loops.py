@@ -42,7 +42,7 @@ async def test_shutdown_lets_a_pass_finish_and_cancels_one_that_does_not():
         await asyncio.sleep(seconds)
         ends.append(seconds)
 
-    loops = [Loop(str(s), lambda s=s: work(s), interval=1) for s in (0.05, 600)]
+    loops = [Loop(str(s), lambda s=s: work(s), interval=600) for s in (0.05, 600)]
     async with running(loops, grace=1):
         await eventually(lambda: len(ends) >= 2)
     assert ends == ["started", "started", 0.05]

@@ -1,11 +1,12 @@
 import pytest
 
 from tests.harness.contract import Contract
-from tests.harness.provider import provider  # noqa: F401
+from tests.harness.provider import provider, skip_backoffs  # noqa: F401
 
 
 @pytest.fixture
 async def ai(system, provider):  # noqa: F811
+    await skip_backoffs(await system.database("ai"))
     return await system.start("ai", **provider.settings())
 
 

@@ -5,7 +5,6 @@ import json
 import time
 from email.utils import formatdate
 
-import pytest
 from aiohttp import web
 
 from tests.harness.contract import emitted
@@ -20,7 +19,7 @@ from tests.harness.provider import (
     chunk,
     create,
     never,
-    skip_backoff,
+    skip_backoffs,
     status,
     task_with,
 )
@@ -36,49 +35,41 @@ async def run(client, **body):
     return (await client.post(f"{TASKS}?wait=30", json={"prompt": "Hi", **body})).json()
 
 
-@pytest.mark.parametrize(
-    ("scripts", "code"),
-    [
-        (lambda: [[status(code)] for code in (500, 502, 503)] + [[CUT]], "provider_unavailable"),
-        (lambda: [[status(429)], [web.Response(status=429)]], "provider_rate_limited"),
-        (lambda: [[never()], ["So", never()], [status(408)], [status(504)]], "provider_timeout"),
-        (
-            lambda: [
-                ["Then [DONE]"],
-                ["So", CUT],
-                ["So", {"error": {"message": COMPLAINT}}],
-                ["So", chunk("error")],
-            ],
-            "provider_interrupted",
-        ),
-        (
-            lambda: [[b"data: {oops\n\n"], [chunk(content=5)], [web.Response(text="<html>")]],
-            "provider_interrupted",
-        ),
-    ],
-)
-async def test_passing_faults_are_retried_by_the_job_alone(system, provider, scripts, code):
-    ai = await system.start("ai", **provider.settings(ai_timeout_seconds=1.5))
-    alice, faults = ai.client(), scripts()
-    provider.answer(*faults)
-    task_id = await create(alice)
-    for _ in faults:
-        await skip_backoff(ai.runtime.database)
-    assert (await task_with(alice, task_id, state="done"))["output"] == "Hello"
-    *errors, last = await errors_of_last_job(ai)
-    assert ([error.partition(":")[0] for error in errors], last) == ([code] * len(faults), None)
-    assert len(provider.bodies) == len(faults) + 1
+async def test_passing_faults_are_retried_by_the_job_alone(ai, provider, alice):
+    for code, faults in [
+        ("provider_unavailable", [[status(500)], [status(502)], [status(503)], [CUT]]),
+        ("provider_rate_limited", [[status(429)], [web.Response(status=429)]]),
+        ("provider_timeout", [[status(408)], [status(504)]]),
+        ("provider_interrupted", [["Then [DONE]"], ["So", CUT], ["So", chunk("error")]]),
+        ("provider_interrupted", [["So", {"error": {"message": COMPLAINT}}], [chunk(content=5)]]),
+        ("provider_interrupted", [[b"data: {oops\n\n"], [web.Response(text="<html>")]]),
+    ]:
+        provider.bodies.clear()
+        provider.answer(*faults)
+        assert (await task_with(alice, await create(alice), state="done"))["output"] == "Hello"
+        *errors, last = await errors_of_last_job(ai)
+        assert ([error.partition(":")[0] for error in errors], last) == ([code] * len(faults), None)
+        assert len(provider.bodies) == len(faults) + 1
+
+
+async def test_silence_before_or_within_an_answer_is_retried(system, provider):
+    await skip_backoffs(await system.database("ai"))
+    ai = await system.start("ai", **provider.settings(ai_timeout_seconds=0.2))
+    provider.answer([never()], ["So", never()], [never()], ["So", never()], [never()])
+    await task_with(ai.client(), await create(ai.client()), state="failed")
+    timed_out = "provider_timeout: nothing within TIDINGS_AI_TIMEOUT_SECONDS"
+    assert await errors_of_last_job(ai) == [timed_out] * 5
 
 
 async def test_retry_after_is_honoured_as_seconds_or_a_date(ai, provider, alice):
     date = formatdate(time.time() + 900, usegmt=True)
     provider.answer([status(429, 600)], [status(503, date)], [status(429, "soon")])
     provider.answer([status(429, 86400)])
-    task_id = await create(alice)
-    for least, most in [(550, 600), (800, 900), (0, 30)]:
-        assert least < await skip_backoff(ai.runtime.database) <= most
-    task = await task_with(alice, task_id, state="failed")
+    task = await task_with(alice, await create(alice), state="failed")
     assert task["error"]["code"] == "provider_rate_limited"
+    waits = await ai.runtime.database.fetch("select seconds from skipped order by id")
+    for [wait], (least, most) in zip(waits, [(599, 600), (750, 900), (14, 22)], strict=True):
+        assert least < wait <= most
 
 
 async def test_other_refusals_fail_at_once(provider, alice):
@@ -101,8 +92,6 @@ async def test_a_refusal_inside_the_stream_counts_as_its_status(ai, provider, al
     codes = (408, 429, 500, "400", 402)
     provider.answer(*(["So", {"error": {"message": COMPLAINT, "code": code}}] for code in codes))
     task_id = await create(alice)
-    for _ in range(3):
-        await skip_backoff(ai.runtime.database)
     await task_with(alice, task_id, state="failed")
     assert await errors_of_last_job(ai) == [
         "provider_timeout: HTTP 408",
@@ -126,11 +115,10 @@ async def test_a_malformed_usage_count_costs_only_that_count(provider, alice):
 
 
 async def test_a_gateway_that_stays_down_fails_the_task_after_five_attempts(system, provider):
+    await skip_backoffs(await system.database("ai"))
     url = f"http://127.0.0.1:{free_port()}/v1"
     ai = await system.start("ai", **provider.settings(ai_base_url=url))
     task_id = await create(ai.client())
-    for _ in range(4):
-        await skip_backoff(ai.runtime.database)
     await task_with(ai.client(), task_id, state="failed")
     [event] = await emitted(ai.runtime)
     assert event["payloadSummary"]["code"] == "provider_unavailable"
@@ -179,11 +167,11 @@ async def test_a_gateway_without_a_key_is_sent_nobody_elses(system, provider, mo
 async def test_no_text_or_key_reaches_a_log_a_job_or_an_event(system, provider):
     ai = await system.spawn("ai", **provider.settings(log_level="debug"))
     alice, database, seen = ai.client(), await system.database("ai"), asyncio.Event()
+    await skip_backoffs(database)
     provider.answer(["private output", seen, {"error": {"message": COMPLAINT}}], [status(400)])
     task_id = await create(alice, "private prompt")
     await task_with(alice, task_id, output="private output")
     seen.set()
-    await skip_backoff(database)
     await task_with(alice, task_id, state="failed")
     await run(alice, prompt="private prompt")
 

@@ -9,7 +9,6 @@ from tests.harness.provider import (
     USAGE,
     create,
     never,
-    skip_backoff,
     task_with,
     text_of,
 )
@@ -66,14 +65,13 @@ async def test_chunks_are_coalesced_and_a_long_output_is_replayed_whole(system, 
     assert 120 < len(frames) < 300
 
 
-async def test_a_retry_restarts_the_text_from_every_cursor(ai, provider, alice):
+async def test_a_retry_restarts_the_text_from_every_cursor(provider, alice):
     cut = asyncio.Event()
     provider.answer(["Wrong", cut, CUT])
     task_id = await create(alice)
     async with follow(alice, path(task_id)) as stream:
         live = [stream.ready, await stream.next()]
         cut.set()
-        await skip_backoff(ai.runtime.database)
         live += await stream.rest()
     assert (names(live[:3]), text_of(live)) == (["ready", "output", "restart"], "Hello")
     for seen in range(1, len(live)):
