@@ -251,11 +251,12 @@ async def test_jobs_are_listed_and_retried_through_one_services_url(system):
     assert "hopeless" in listing
     assert "shop.scripted(script=…, label=…) is discarded" in shown
     assert "every 600 s" in periodic
-    misplaced, _ = await asyncio.gather(
+    misplaced, two_targets = await asyncio.gather(
         run(f"jobs {target} dismiss shop {job}", 2),
-        run(f"jobs retry shop --state discarded {target}"),
+        cli(shop=shop)(f"jobs dismiss shop {job} --data-dir .tidings", 2),
     )
-    assert "put the options after" in misplaced
+    assert ("put the options" in misplaced, "--data-dir" in two_targets) == (True, True)
+    await run(f"jobs retry shop --state discarded {target}")
     await job_in(shop.runtime.database, job, "completed")
     assert "role `operator`" in await run(f"jobs --url {shop.url} --token {token()}", 1)
 

@@ -41,8 +41,7 @@ def jobs(
 ) -> None:
     """List the newest jobs, or act on some."""
     if context.invoked_subcommand:
-        sources = [context.get_parameter_source(name) for name in context.params]
-        if any(source and source.name == "COMMANDLINE" for source in sources):
+        if any(options.typed(context, name) for name in context.params):
             raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
         return
     pages, failures = Target(data_dir, url, token, service).run(

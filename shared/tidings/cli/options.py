@@ -32,12 +32,27 @@ def pattern(text: str) -> str:
     return name
 
 
-DataDir = Annotated[Path, typer.Option(help="Where the local stack keeps its data and secrets.")]
+def typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _one_target(context: typer.Context, urls: list[str] | None) -> list[str] | None:
+    """Or an exported TIDINGS_URL would turn a command for a local stack on a deployed one."""
+    if urls and typed(context, "data_dir"):
+        raise typer.BadParameter("give --data-dir, or --url or TIDINGS_URL, and not both")
+    return urls
+
+
+DataDir = Annotated[
+    Path, typer.Option(is_eager=True, help="Where the local stack keeps its data and secrets.")
+]
 Urls = Annotated[
     list[str] | None,
     typer.Option(
         "--url",
         envvar="TIDINGS_URL",
+        callback=_one_target,
         help="In place of a local stack: the gateway's URL, or NAME=URL for each service.",
     ),
 ]

@@ -41,7 +41,7 @@ def alerts_of(runtime: "Runtime", outbox: OutboxSummary, jobs: JobSummary) -> It
         cause = (
             "its queue is behind" if kind in runtime.jobs.kinds else "this replica lacks its kind"
         )
-        yield Alert(AlertCode.JOB_BACKLOG, f"A {kind} job is {duration(age)} overdue: {cause}.")
+        yield Alert(AlertCode.JOB_BACKLOG, f"{kind} is {duration(age)} overdue: {cause}.")
     if discarded := jobs.states["discarded"]:
         yield Alert(AlertCode.DISCARDED_JOBS, f"{_many(discarded, 'job')} discarded.")
     if broken := [loop.name for loop in runtime.loops if loop.broken]:

@@ -57,7 +57,7 @@ def _joined(answers: dict[str, Trace], failures: list[CallFailed]) -> list[Timel
         for step in answer.items:
             by_event[step.event_id].append(step)
     timelines = [_timeline(steps, failures, STORE in answers) for steps in by_event.values()]
-    return sorted(timelines, key=lambda timeline: timeline.steps[0].at or _NEVER)
+    return sorted(timelines, key=lambda each: (each.steps[0].at or _NEVER, each.event_id))
 
 
 def _timeline(steps: list[Step], failures: list[CallFailed], store_asked: bool) -> Timeline:
