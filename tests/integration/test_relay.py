@@ -296,6 +296,7 @@ async def test_a_backlog_on_one_resource_lets_others_pass_and_keeps_its_order(sy
     idle = await system.open("shop")
     await emit_steps(idle, range(3000))
     await emit_steps(idle, [-1], about=Resource("order", 2))
+    await idle.broker.close()  # Or half of the receipts would go to it.
     async with follow(events.client()) as stream:
         await system.start("shop")
         steps = await stream.values("step", 3001)
