@@ -20,10 +20,10 @@ class Call(Job, name="shop.call", queue="calls"):
 service = replace(shop.service, jobs=[Call])
 
 
-async def claim_all(runtime):
+async def claim_all(runtime, places=100):
     claimed, more = [], True
-    while more:
-        jobs, more = await slots.claim(runtime.queue_database, "calls", ["shop.call"], 100, 30)
+    while more and (room := places - len(claimed)):
+        jobs, more = await slots.claim(runtime.queue_database, "calls", ["shop.call"], room, 30)
         claimed += jobs
     return claimed
 
@@ -59,6 +59,17 @@ async def test_postponing_puts_off_only_the_jobs_behind_the_same_slots(system):
     lane = "update tidings_job set run_at = now() where id = $1 returning lane"
     assert await runtime.database.fetchval(lane, put_off[2]) == "parked"
     assert [job.id for job in await claim_all(runtime)] == put_off[2:]
+
+
+async def test_busy_slots_leave_a_place_for_an_idle_one_behind_their_backlog(system):
+    runtime = await system.open(service)
+    calls = [Call(host=f"{region}{n}", region=region) for region in "abcdefgh" for n in range(3)]
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many(calls * 50)
+    places = 8 * 5 - len(await claim_all(runtime, 8 * 5))
+    async with runtime.transaction() as tx:
+        newcomer = await tx.enqueue(Call(host="new", region="new"))
+    assert [job.id for job in await claim_all(runtime, places)] == [newcomer]
 
 
 async def test_a_shared_slot_goes_to_whoever_has_least_of_it(system):

@@ -1,7 +1,8 @@
 """Claims jobs that need slots, such as four per endpoint, with the limits held across replicas.
 
 A due job that finds a slot full is parked, out of the queue's index. So it is passed over once,
-and a long backlog on one slot costs the others nothing.
+and a long backlog on one slot costs the others nothing. A slot is also full once it has as many
+jobs running as the replica has places left, so that a few busy slots cannot take them all.
 """
 
 from collections import Counter
@@ -66,9 +67,10 @@ class _Usage:
     def add(self, slots: str | None, count: int = 1) -> None:
         self._running.update(dict.fromkeys(_decode(slots or "{}"), count))
 
-    def room(self, slots: str | None) -> int:
-        limits = _decode(slots or "{}")
-        return min((limit - self._running[name] for name, limit in limits.items()), default=1)
+    def room(self, slots: str | None, places: int) -> int:
+        limits = _decode(slots or "{}").items()
+        share = max(places, 1)  # A job whose slots are idle waits its turn in the queue.
+        return min((min(limit, share) - self._running[name] for name, limit in limits), default=1)
 
     def load(self, slots: str | None) -> list[int]:
         """Busiest slot first. Jobs that share that one are told apart by their others."""
@@ -85,7 +87,7 @@ async def claim(
         groups = await connection.fetch(_IN_USE_AND_PARKED, [*kinds])
         for slots, running in groups:
             usage.add(slots, running)
-        rooms = {slots: min(usage.room(slots), room) for slots, running in groups if not running}
+        rooms = {slots: usage.room(slots, room) for slots, running in groups if not running}
         opened = {slots: free for slots, free in rooms.items() if free > 0}
         candidates = await connection.fetch(
             _CANDIDATES, [*kinds], [*opened], [*opened.values()], _LOOK_AHEAD
@@ -95,7 +97,7 @@ async def claim(
         chosen: list[int] = []
         denied = []
         for job_id, slots, _, parked in candidates:
-            if usage.room(slots) <= 0:
+            if usage.room(slots, room - len(chosen)) <= 0:
                 denied += [] if parked else [job_id]
             elif len(chosen) < room:
                 usage.add(slots)
