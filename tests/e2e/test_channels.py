@@ -31,8 +31,7 @@ async def test_a_recall_arrives_four_ways_under_one_id(system):
 
 
 async def test_a_kill_in_mid_delivery_loses_nothing_and_repeats_the_id(system):
-    settings = {**LOOPBACK, "job_lease_seconds": 2}
-    doomed = await system.spawn("events", **settings)
+    doomed = await system.spawn("events", **LOOPBACK, webhook_timeout_seconds=60)
     shop = (await (await system.start("shop")).connected()).runtime
     receiver = await Receiver.start(system, HANG)
     added = await add_webhook(doomed.client(), receiver.url)
@@ -40,6 +39,8 @@ async def test_a_kill_in_mid_delivery_loses_nothing_and_repeats_the_id(system):
     await receiver.received(1)
     await doomed.kill()
 
-    alice = (await system.start("events", **settings)).client()
+    database = await system.database("events")
+    await database.execute("update tidings_job set run_at = now() where state = 'running'")
+    alice = (await system.start("events", **LOOPBACK)).client()
     await deliveries(alice, f"{WEBHOOKS}/{added['id']}", "succeeded")
     assert [request.headers["webhook-id"] for request in receiver.requests] == [str(event_id)] * 2

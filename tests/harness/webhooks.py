@@ -7,10 +7,13 @@ from typing import NamedTuple
 from aiohttp import web
 
 from tests.harness.waiting import eventually
+from tidings import Backoff
+from tidings.jobs.table import JOBS_SIGNAL
 
 WEBHOOKS = "/api/v1/webhooks"
 LOOPBACK = {"webhook_allow_networks": "127.0.0.1/32"}
 HANG = "hang"
+SLOWER = 1000
 
 
 class Request(NamedTuple):
@@ -80,6 +83,12 @@ async def deliveries(client, path, state, *, count=1, attempts=0):
     return await eventually(listed)
 
 
+def hold_retries(monkeypatch):
+    """So that, however slow the machine, no retry comes before `skip_waits`."""
+    delay = Backoff.delay
+    monkeypatch.setattr(Backoff, "delay", lambda self, failures: SLOWER * delay(self, failures))
+
+
 async def skip_waits(database):
     """Moves time on to the next attempt of each job, once there is one to wait for."""
     due = "update tidings_job set run_at = now() where finished_at is null and state <> 'running'"
@@ -89,3 +98,4 @@ async def skip_waits(database):
         return await database.execute(f"{due} and run_at > now()") != "UPDATE 0"
 
     await eventually(moved)
+    await database.execute(f"notify tidings, 'test {JOBS_SIGNAL}'")

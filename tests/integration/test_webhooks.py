@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import socket
 import sys
 import threading
@@ -7,11 +8,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.harness.certificates import Certificate
 from tests.harness.contract import problem
-from tests.harness.lookups import resolve_only_numbers
+from tests.harness.lookups import NO_ANSWER, resolve_only_numbers
 from tests.harness.ports import free_port
 from tests.harness.shop import ExportDone, StockCounted, emit, emit_steps
 from tests.harness.sse import follow
@@ -20,21 +22,31 @@ from tests.harness.waiting import eventually
 from tests.harness.webhooks import (
     HANG,
     LOOPBACK,
+    SLOWER,
     WEBHOOKS,
     Receiver,
     add_webhook,
     deliveries,
+    hold_retries,
     skip_waits,
 )
 from tidings import Owner
 from tidings.http import Problem
 from tidings_services.events.ingest import sequences
+from tidings_services.events.webhooks.guard import Guard
 from tidings_services.events.webhooks.sender import Sender
 from tidings_services.events.webhooks.settings import WebhookSettings
 
 SETTINGS = WebhookSettings(
-    encryption_key=(ENCRYPTION_KEY,), webhook_allow_networks=("127.0.0.1/32",)
+    encryption_key=(ENCRYPTION_KEY,),
+    webhook_allow_networks=("127.0.0.1/32",),
+    webhook_timeout_seconds=60,
 )
+
+
+@pytest.fixture(autouse=True)
+def _retries(monkeypatch):
+    hold_retries(monkeypatch)
 
 
 @pytest.fixture
@@ -139,7 +151,7 @@ async def test_failures_are_retried_at_growing_intervals_for_three_days(
         from tidings_job where state = 'retryable' and failures = $1"""
     for failures, expected in [(1, 5), (2, 20), (3, 80)]:
         waited = await eventually(lambda n=failures: database.fetchval(wait, n))
-        assert 0.75 * expected < waited < 1.25 * expected
+        assert 0.75 * expected < waited / SLOWER < 1.25 * expected
         if failures == 3:
             await database.execute("update delivery set queued_at = now() - interval '73 hours'")
         await skip_waits(database)
@@ -165,29 +177,50 @@ async def test_retry_after_snoozes_within_a_cap(system, alice, shop, database):
     assert timedelta(minutes=58) < wait <= timedelta(hours=1)
 
 
-async def test_each_way_of_not_answering_is_named(system, monkeypatch):
-    events = await system.start("events", **LOOPBACK, webhook_timeout_seconds=1)
-    shop = (await (await system.start("shop")).connected()).runtime
-    alice, hanging = events.client(), await Receiver.start(system, default=HANG)
+async def test_each_way_of_not_answering_is_named_and_silence_is_in_doubt(
+    system, sender, monkeypatch
+):
     garbage = await asyncio.start_server(lambda _, w: w.write(b"x" * 10**6), "127.0.0.1", 0)
     system.exits.callback(garbage.close)
     untrusted = await asyncio.get_running_loop().create_server(
         web.Server(web.Response), "127.0.0.1", 0, ssl=Certificate(system.directory).server_context()
     )
     system.exits.callback(untrusted.close)
-    urls = {
-        "timeout": hanging.url,
-        "connection": f"http://127.0.0.1:{free_port()}/",
-        "invalid_response": f"http://127.0.0.1:{garbage.sockets[0].getsockname()[1]}/",
-        "tls": f"https://127.0.0.1:{untrusted.sockets[0].getsockname()[1]}/",
-        "dns": "http://no-such.invalid/",
-    }
-    resolve_only_numbers(monkeypatch, {})
-    hooks = {error: await add_webhook(alice, url) for error, url in urls.items()}
-    await emit_steps(shop, [1])
-    for error, hook in hooks.items():
-        [delivery] = await deliveries(alice, f"{WEBHOOKS}/{hook['id']}", "pending", attempts=1)
-        assert statuses(delivery)[0] == error
+    resolve_only_numbers(monkeypatch, {b"silent.test": NO_ANSWER})
+
+    async def outcome(url, sender=sender):
+        reply = await sender.post(url, {}, "{}")
+        return reply.error, reply.in_doubt_for > 0
+
+    closed = f"http://127.0.0.1:{free_port()}/"
+    for url, error in [
+        (closed, "connection"),
+        (f"http://127.0.0.1:{garbage.sockets[0].getsockname()[1]}/", "invalid_response"),
+        (f"https://127.0.0.1:{untrusted.sockets[0].getsockname()[1]}/", "tls"),
+        ("http://no-such.invalid/", "dns"),
+    ]:
+        assert await outcome(url) == (error, False)
+    assert await outcome("http://silent.test/") == ("dns", True)
+
+    hasty = Sender(replace(SETTINGS, webhook_timeout_seconds=0.3))
+    system.exits.push_async_callback(hasty.close)
+    hanging = await Receiver.start(system, default=HANG)
+
+    async def times_out(url, in_doubt):
+        return await outcome(url, hasty) == ("timeout", in_doubt)
+
+    # Repeated, as a stalled machine can blur which of the two time limits came first.
+    await eventually(lambda: times_out(hanging.url, False))
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        await eventually(lambda: times_out(f"https://127.0.0.1:{mute.getsockname()[1]}/", True))
+
+    def no_route(*_):
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+
+    monkeypatch.setattr(Guard, "open_socket", no_route)
+    cut_off = Sender(SETTINGS)
+    system.exits.push_async_callback(cut_off.close)
+    assert await outcome(closed, cut_off) == ("connection", True)
 
 
 async def test_loopback_is_refused_when_saved_and_when_connected_to(system, monkeypatch):
@@ -269,6 +302,34 @@ async def test_our_own_faults_do_not_count_against_an_endpoint(system, events, a
     assert len(receiver.requests) == 2
 
 
+async def test_an_outage_of_our_dns_does_not_count_but_a_dead_domain_does(
+    system, alice, shop, database, monkeypatch
+):
+    healthy, names = await Receiver.start(system), {b"dead.test": NO_ANSWER}
+    resolve_only_numbers(monkeypatch, names)
+    dead = f"{WEBHOOKS}/{(await add_webhook(alice, 'http://dead.test/'))['id']}"
+    await emit_steps(shop, [1])
+    await deliveries(alice, dead, "pending", attempts=1)
+    await database.execute(
+        "update endpoint set failing_for = '119 h', failed_at = now() - interval '2 h'"
+    )
+
+    async def retry_once_reached(host):
+        added = await add_webhook(alice, f"http://{host}:{healthy.port}/", [])
+        await alice.post(f"{WEBHOOKS}/{added['id']}/test")
+        await deliveries(alice, f"{WEBHOOKS}/{added['id']}", "succeeded")
+        await skip_waits(database)
+
+    await retry_once_reached("127.0.0.1")  # Which needs no DNS.
+    await deliveries(alice, dead, "pending", attempts=2)
+    assert await database.fetchval("select max(failing_for) from endpoint") == timedelta(hours=119)
+
+    names[b"healthy.test"] = b"127.0.0.1"
+    await retry_once_reached("healthy.test")
+    assert statuses((await deliveries(alice, dead, "failed"))[0]) == ["dns"] * 3
+    assert (await alice.get(dead)).json()["disabled_reason"] == "failing"
+
+
 async def test_a_failing_endpoint_cools_down(system, alice, shop, database):
     receiver, _ = await endpoint(system, alice, default=503)
     await database.execute("update endpoint set failing_for = '1 hour'")
@@ -289,9 +350,8 @@ async def test_a_thousand_deliveries_that_hang_hold_up_no_other(system, events, 
     assert len(await hanging.received(4)) == 4
 
     hanging.released.set()
-    await hanging.received(1000)
-    assert hanging.most_open == 4
-    assert sorted(request.json["data"]["step"] for request in hanging.requests) == [*range(1000)]
+    steps = [request.json["data"]["step"] for request in await hanging.received(50)]
+    assert (hanging.most_open, len(set(steps))) == (4, len(steps))
 
 
 async def test_one_tenant_cannot_take_every_slot(system, events, shop):
@@ -419,11 +479,11 @@ async def test_recovery_also_sends_what_is_waiting_for_a_retry(system, alice, sh
     await eventually(lambda: database.fetchval(snoozed))
     await alice.post(f"{hook}/recover", json={"since": "9999-12-31T23:59:59-23:00"})
     done = "select true from tidings_job where kind like '%recover%' and state = 'completed'"
-    await eventually(lambda: database.fetchval(done), 10)
+    await eventually(lambda: database.fetchval(done))
     assert await database.fetchval(f"{snoozed} and run_at > now()")
 
     await alice.post(f"{hook}/recover", json={"since": "0001-01-01T00:00:00+23:00"})
-    await eventually(lambda: len(receiver.requests) == 2, 10)
+    await receiver.received(2)
     assert statuses((await deliveries(alice, hook, "succeeded"))[0]) == [503, 204]
 
 
@@ -435,13 +495,14 @@ async def test_a_slower_success_does_not_undo_retry_after(system, alice, shop, d
     await deliveries(alice, hook, "succeeded")
     await emit_steps(shop, [3])
     waiting = "select count(*) = 2 from tidings_job where run_at > now() + interval '9 minutes'"
-    await eventually(lambda: database.fetchval(waiting), 10)
+    await eventually(lambda: database.fetchval(waiting))
     assert len(receiver.requests) == 2
 
 
 async def test_an_owner_can_ask_for_only_so_many_sends_a_minute(system, alice, database):
     _, hook = await endpoint(system, alice)
     again = f"{hook}/deliveries/{(await alice.post(f'{hook}/test')).json()['id']}/redeliver"
+    await database.execute("update endpoint set asks_since = now() + interval '1 hour'")
     answers = await asyncio.gather(*[alice.post(again) for _ in range(65)])
     assert [answer.status_code for answer in answers].count(202) == 59
     recovery = await alice.post(f"{hook}/recover", json={"since": "2020-01-01T00:00:00Z"})

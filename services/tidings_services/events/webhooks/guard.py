@@ -1,7 +1,9 @@
 """Keeps webhooks off private addresses: when a URL is saved, and again as each socket is made."""
 
 import asyncio
+import math
 import socket
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -29,6 +31,7 @@ class AddressRefused(OSError):
 class Guard(AbstractResolver):
     def __init__(self, opened: Sequence[Network]) -> None:
         self._opened = opened
+        self.resolved_at = -math.inf
         # The loop's own few threads also look up PostgreSQL, and an owner's DNS server may hang.
         self._sending = ThreadPoolExecutor(_SENDING_THREADS, "webhook-dns")
         self._saving = ThreadPoolExecutor(_SAVING_THREADS, "webhook-dns-check")
@@ -56,6 +59,7 @@ class Guard(AbstractResolver):
         found = await asyncio.get_running_loop().run_in_executor(
             self._sending, socket.getaddrinfo, host.encode(), port, family, socket.SOCK_STREAM
         )
+        self.resolved_at = time.monotonic()
         return [
             ResolveResult(
                 hostname=host,

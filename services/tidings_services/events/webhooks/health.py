@@ -15,10 +15,14 @@ HEALTHY = "failures = 0, failing_since = null, failing_for = '0', failed_at = nu
 # Each names the URL that was tried: an answer from an earlier one says nothing about this one.
 _SUCCEEDED = f"update endpoint set {HEALTHY} where id = $1 and url = $2 and failures > 0"
 # Retries are under 15 hours apart. In a longer gap we did not try, which is not its failure.
-_FAILED = """
-update endpoint set failures = failures + 1, failed_at = now(),
+# Nor is the time that is in doubt, which the next failure counts if our side worked after all.
+_BLAMED_UNTIL = """
+greatest(coalesce(failed_at, now()), now() - make_interval(secs => least($4::float8, 1e9)))
+"""
+_FAILED = f"""
+update endpoint set failures = failures + 1, failed_at = {_BLAMED_UNTIL},
     failing_since = coalesce(failing_since, now()),
-    failing_for = failing_for + least(now() - coalesce(failed_at, now()), '15 hours'),
+    failing_for = failing_for + least({_BLAMED_UNTIL} - coalesce(failed_at, now()), '15 hours'),
     cool_until = greatest(
         cool_until,
         now() + make_interval(secs => $3),
@@ -40,7 +44,7 @@ async def note_failure(
 ) -> tuple[bool, datetime | None]:
     """Whether this failure has disabled the endpoint, and until when it cools down."""
     endpoint_id = endpoint["id"]
-    health = await tx.fetchrow(_FAILED, endpoint_id, endpoint["url"], pause)
+    health = await tx.fetchrow(_FAILED, endpoint_id, endpoint["url"], pause, reply.in_doubt_for)
     if health is None:
         return False, None
     if reply.status != 410 and health["failing_for"] < DISABLE_AFTER:

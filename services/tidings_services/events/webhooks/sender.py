@@ -2,6 +2,8 @@
 
 import asyncio
 import errno
+import math
+import socket
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -19,6 +21,7 @@ from tidings_services.events.webhooks.views import Fault
 
 _OUR_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 _OUR_ERROR_SECONDS = 5
+_NO_SUCH_NAME = {socket.EAI_NONAME, socket.EAI_NODATA}
 _MOST_BYTES = 32 * 1024
 
 
@@ -27,6 +30,8 @@ class Reply(NamedTuple):
     error: Fault | None
     duration_ms: int
     retry_after: float = 0
+    in_doubt_for: float = 0
+    """If the failure may be of our own DNS or network: the seconds since both were seen to work."""
 
     @property
     def succeeded(self) -> bool:
@@ -62,8 +67,11 @@ class Sender:
     def __init__(self, settings: WebhookSettings) -> None:
         self.guard = Guard(settings.allowed_networks())
         self._seconds = settings.webhook_timeout_seconds
+        self._worked_at = -math.inf
         self._session = aiohttp.ClientSession(
             connector=_Connector(self.guard),
+            # Ends first, which tells a server that was never reached from one that hangs.
+            timeout=aiohttp.ClientTimeout(connect=self._seconds * 2 / 3),
             headers={"content-type": "application/json", "user-agent": "Tidings"},
             cookie_jar=aiohttp.DummyCookieJar(),  # Two owners may use the same host.
             trust_env=False,
@@ -73,7 +81,7 @@ class Sender:
     async def post(self, url: str, headers: Mapping[str, str], body: str) -> Reply:
         """The answer's body is not waited for."""
         started = time.monotonic()
-        status, error, retry_after = None, None, 0.0
+        status, error, retry_after, in_doubt_for = None, None, 0.0, 0.0
         try:
             async with (
                 asyncio.timeout(self._seconds),
@@ -82,16 +90,30 @@ class Sender:
                 ) as response,
             ):
                 status = response.status
+                # Not now: a numeric host, or a connection that is kept open, needs no DNS.
+                self._worked_at = self.guard.resolved_at
                 retry_after = retry_after_seconds(response.headers.get("retry-after", ""))
         except (aiohttp.ClientError, OSError) as failure:
             if isinstance(failure, OSError) and failure.errno in _OUR_ERRORS:
                 raise Snooze(_OUR_ERROR_SECONDS, "This host has no socket to spare.") from None
             error = _fault(failure)
-        return Reply(status, error, round((time.monotonic() - started) * 1000), retry_after)
+            if _may_be_ours(failure):
+                in_doubt_for = time.monotonic() - self._worked_at
+        duration_ms = round((time.monotonic() - started) * 1000)
+        return Reply(status, error, duration_ms, retry_after, in_doubt_for)
 
     async def close(self) -> None:
         await self._session.close()
         await self.guard.close()
+
+
+def _may_be_ours(failure: Exception) -> bool:
+    """Nothing came back from the endpoint's side, not even a refusal or "no such name"."""
+    if isinstance(failure, aiohttp.ClientConnectorDNSError):
+        return failure.errno not in _NO_SUCH_NAME
+    if isinstance(failure, aiohttp.ClientConnectorError) and _fault(failure) is Fault.CONNECTION:
+        return not isinstance(failure.os_error, ConnectionError)
+    return isinstance(failure, aiohttp.ConnectionTimeoutError)
 
 
 def _fault(failure: Exception) -> Fault:
