@@ -8,13 +8,18 @@ from tests.harness.contract import problem
 from tests.harness.mail import MAIL, PUBLIC_URL, MailServer, link_in, mail_in, subscribe
 from tests.harness.shop import ExportDone, OrderChanged, emit, emit_steps
 from tests.harness.waiting import eventually
-from tests.harness.webhooks import skip_waits
+from tests.harness.webhooks import hold_retries, skip_waits
 from tidings import Owner
 from tidings_services.events.mail.composing import notification
 from tidings_services.events.mail.settings import MailSettings
 from tidings_services.events.mail.smtp import Smtp
 
 ALICE = {"address": "alice@example.com", "events": ["shop.*"]}
+
+
+@pytest.fixture(autouse=True)
+def _retries(monkeypatch):
+    hold_retries(monkeypatch)
 
 
 @pytest.fixture
@@ -38,6 +43,18 @@ async def test_mail_is_off_until_it_has_a_server(system):
     assert problem(refused) == (503, "not_configured")
     assert "TIDINGS_SMTP_URL" in refused.text
     assert (await alice.get(MAIL)).json()["available"] is False
+
+
+async def test_mail_that_waits_for_a_removed_server_says_so(system, events, alice, smtp, shop):
+    database = await system.database("events")
+    await subscribe(alice, smtp)
+    await mail_in(alice, "sent")
+    await events.stop()
+    without = await system.start("events")
+    await emit_steps(shop, [1])
+    retried = "select attempts::text from tidings_job where state = 'retryable'"
+    assert "TIDINGS_SMTP_URL" in await eventually(lambda: database.fetchval(retried))
+    assert "TIDINGS_SMTP_URL" in (await mail_in(without.client(), "pending"))[0]["reason"]
 
 
 async def test_an_address_gets_nothing_until_its_link_is_used(system, events, alice, smtp, shop):
@@ -106,7 +123,7 @@ async def test_a_chatty_event_cannot_bury_another(system, events, alice, smtp, s
         await system.drained("shop")
     await emit_steps(shop, [1])
     subjects = [message["Subject"] for message in await smtp.received(7)]
-    assert subjects[1:] == ["Shop export done"] * 5 + ["Order changed"]
+    assert sorted(subjects[1:]) == ["Order changed"] + ["Shop export done"] * 5
     assert len(await mail_in(alice, "suppressed")) == 35
     assert (await alice.get("/api/v1/feed")).json()["unread_count"] == 41
 

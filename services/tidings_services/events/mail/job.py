@@ -18,6 +18,8 @@ from tidings_services.events.mail.smtp import Smtp
 
 QUEUE = "mail"
 
+_OFF = "Mail is off: TIDINGS_SMTP_URL is not set."
+
 _ATTEMPTS = Counter("tidings_mail_attempts", "Mail attempts", ["outcome"])
 
 _READ = """
@@ -56,6 +58,9 @@ class SendMail(
         if not _is_wanted(mail):
             await database.execute(_NOTE, self.key, "cancelled", None)
             return
+        if not settings.smtp_url:
+            await database.execute(_NOTE, self.key, "pending", _OFF)
+            raise Retry(_OFF)
         limits = [allowance(settings.mails_per_hour, "mails to", mail["address"].lower())]
         if mail["event_id"] is None:
             limits += [allowance(CONFIRMATIONS_AN_HOUR, "confirming", mail["address"].lower())]

@@ -8,5 +8,6 @@ def set_up_mail(runtime: Runtime) -> None:
     settings = runtime.configure(MailSettings)
     if settings.smtp_url:
         runtime.provide(Smtp(settings))
-        runtime.jobs.add(SendMail)
-        runtime.jobs.queues[QUEUE] = 10
+    # Even while mail is off: addresses that were confirmed earlier still get jobs.
+    runtime.jobs.add(SendMail)
+    runtime.jobs.queues[QUEUE] = 10
