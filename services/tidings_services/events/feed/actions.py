@@ -6,6 +6,7 @@ import msgspec
 
 from tidings.database.pool import Database, Queries, Row
 from tidings.http import Caller, Problem, page_of
+from tidings.ops.parameters import like
 from tidings.streams.cursors import BEGINNING, Position, read_cursor, write_cursor
 from tidings_services.events.feed.views import Feed, FeedEntry, Unread
 from tidings_services.events.ingest.judging import stream_key
@@ -51,8 +52,8 @@ async def browse(
         return Feed([], None, 0, write_cursor(key, BEGINNING).decode())
     head, read_through = Position(stream["head"], stream["head_tag"]), stream["read_through"]
     above, below = read_through if unread else 0, min(before, head.number + 1)
-    like = name.lower().replace("_", r"\_").replace("*", "%")
-    rows = await database.fetch(_PAGE, key, read_through, above, below, like, unread, limit)
+    names = like(name.lower())
+    rows = await database.fetch(_PAGE, key, read_through, above, below, names, unread, limit)
     page = page_of(FeedEntry, [_decoded(row) for row in rows], limit, "position")
     return Feed(page.items, page.next_before, stream["unread"], write_cursor(key, head).decode())
 
