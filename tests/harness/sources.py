@@ -1,6 +1,5 @@
 """Sources on disk, for the knowledge service to scan."""
 
-import gc
 import json
 import os
 import tempfile
@@ -116,7 +115,6 @@ def watch_opens(monkeypatch, before=None, after=None):
 
 @contextmanager
 def no_descriptor_leak():
-    gc.collect()
     before = set(os.listdir("/dev/fd"))  # noqa: PTH208
     yield
     assert len(os.listdir("/dev/fd")) <= len(before)  # noqa: PTH208

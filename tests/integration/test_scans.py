@@ -8,6 +8,7 @@ from tests.harness.jobs import enqueue, job_in
 from tests.harness.knowledge import CONNECTIONS, Source, counts
 from tests.harness.sources import fingerprint, write_folder, write_large_snapshot
 from tests.harness.waiting import eventually
+from tidings_services.knowledge.scans.retention import PruneScans
 from tidings_services.knowledge.scans.schedule import StartDueScans
 from tidings_services.knowledge.sources.tree import Tree
 
@@ -128,13 +129,34 @@ async def test_a_scan_starts_over_if_an_earlier_one_is_applied_under_it(system, 
     async with database.acquire() as blocker, blocker.transaction():
         await blocker.execute("lock table file_stamp")
         second = await source.trigger()
-        await eventually(
-            lambda: database.fetchval("select count(*) from pg_locks where not granted")
-        )
+        waits = "select true from pg_locks where relation = 'file_stamp'::regclass and not granted"
+        await eventually(lambda: database.fetchval(waits))
         assert (await source.apply(first)).status_code == 200
     assert counts(await source.ended(second)) == {"observed": 2, "unchanged": 2}
     job = await job_in(database, await scan_job(database), "completed")
     assert job["outcomes"] == ["snoozed", "succeeded"]
+
+
+async def test_old_scans_are_pruned_unless_they_changed_items_or_are_the_latest(knowledge, docs):
+    source, runtime = await Source.connect(knowledge, docs), knowledge.runtime
+    await source.scan()
+    applied = await source.scan()
+    await source.apply(applied)
+    await source.apply(await source.scan())
+    write_folder(docs, {"c.md": "cherry"})
+    recent, pending = await source.scan(), await source.scan()
+    shutil.rmtree(docs)
+    _, failed = await source.scan(), await source.scan()
+    await runtime.database.execute(
+        "update scan set finished_at = now() - interval '91 days' where id <> $1", recent["id"]
+    )
+    assert isinstance(runtime.jobs.periodic["knowledge.prune"].job, PruneScans)
+    await job_in(runtime.database, await enqueue(runtime, PruneScans()), "completed")
+
+    kept = [scan["id"] for scan in (await source.get("/scans"))["items"]]
+    assert kept == [scan["id"] for scan in (failed, pending, recent, applied)]
+    assert await runtime.database.fetchval("select count(*) from change") == 1 + 1 + 2
+    assert await runtime.database.fetchval("select count(snapshot_hash) from scan") == 3
 
 
 async def test_items_under_a_skipped_entry_keep_their_state(knowledge, docs, root):
@@ -239,7 +261,7 @@ async def test_a_scan_whose_worker_died_is_finished_on_attempt_two_or_given_up(
     system, scanning, idle, docs, failures, code
 ):
     source, database = await Source.connect(idle, docs), await system.database("knowledge")
-    worker = await system.spawn("knowledge", **scanning, job_lease_seconds=1)
+    worker = await system.spawn("knowledge", **scanning)
     async with database.acquire() as blocker, blocker.transaction():
         await blocker.execute("lock table file_stamp")
         scan_id = await source.trigger()
@@ -248,7 +270,8 @@ async def test_a_scan_whose_worker_died_is_finished_on_attempt_two_or_given_up(
             "update tidings_job set failures = $1 where id = $2", failures, await scan_job(database)
         )
         await worker.kill()
-    await system.start("knowledge", **scanning, job_lease_seconds=1)
+    await database.execute("update tidings_job set run_at = now() where state = 'running'")
+    await system.start("knowledge", **scanning)
 
     assert (await source.ended(scan_id))["error_code"] == code
     job = await job_in(database, await scan_job(database), "discarded" if code else "completed")

@@ -61,6 +61,7 @@ def upgrade() -> None:
             applied_at timestamptz
         );
         create index scan_of_connection on scan (connection_id, id);
+        create index scan_age on scan (finished_at);
         create unique index scan_one_active on scan (connection_id)
             where state in ('pending', 'running');
 

@@ -11,6 +11,7 @@ from tidings_services.knowledge.recalls import routes as recalls
 from tidings_services.knowledge.recalls.subscriber import BlockRecalledSources
 from tidings_services.knowledge.scans import routes as scans
 from tidings_services.knowledge.scans.job import QUEUE, RunScan
+from tidings_services.knowledge.scans.retention import RETENTION
 from tidings_services.knowledge.scans.schedule import SCHEDULE
 from tidings_services.knowledge.settings import ScanSettings
 
@@ -32,6 +33,7 @@ service = Service(
     migrations="tidings_migrations.knowledge",
     events=EVENTS,
     jobs=[BlockRecalledSources],
+    periodic=[RETENTION],
     queues={QUEUE: 2},  # A scan holds its whole listing in memory.
     routes=[
         Router(
