@@ -55,10 +55,10 @@ async def page(source, text, **params):
     return (await source.client.get(SEARCH, params={"q": text, **params})).raise_for_status().json()
 
 
-async def settled(replica):
+async def settled(database):
     busy = """select exists (select from stale_item)
         or exists (select from tidings_job where kind like '%index' and finished_at is null)"""
-    await eventually(lambda: replica.runtime.database.fetchval(f"select not ({busy})"))
+    await eventually(lambda: database.fetchval(f"select not ({busy})"))
 
 
 async def test_every_format_is_found_and_announced_once_with_nats_down(system, scanning, root):
@@ -95,7 +95,7 @@ async def test_every_format_is_found_and_announced_once_with_nats_down(system, s
     assert (event["tenantId"], event["ownerUserId"]) == ("acme", "alice")
 
     await source.scan()
-    await settled(knowledge)
+    await settled(knowledge.runtime.database)
     assert len(await updates(knowledge)) == 1
 
 
@@ -168,7 +168,7 @@ async def test_only_the_owner_finds_an_item_and_only_while_it_may_be_seen(knowle
     for stranger in [("bob", "acme", ["admin"]), ("alice", "other", ["operator"])]:
         assert await Source(knowledge.client(*stranger), source.id).search("otter") == []
 
-    await settled(knowledge)
+    await settled(knowledge.runtime.database)
     next(loop for loop in knowledge.runtime.loops if loop.name == "worker:index").stop()
     for change, expected in [
         ("connection set blocked = true", []),
@@ -185,7 +185,7 @@ async def test_any_write_to_an_item_reaches_the_index(knowledge, root):
     database = knowledge.runtime.database
     await database.execute("update item set title = 'Walrus' where title = 'a'")
     await database.execute("delete from item where title = 'b'")
-    await settled(knowledge)
+    await settled(knowledge.runtime.database)
     assert await source.search("walrus otter") == ["Walrus"]
     for table in ("document", "section", "passage"):
         assert await database.fetchval(f"select count(*) from {table}") == 1
@@ -200,6 +200,8 @@ async def test_only_applied_content_is_indexed_and_a_lost_source_catches_up(know
     write_folder(docs, {"a.md": "third!"})
     (docs / "b.md").rename(root / "away")
     await source.apply(scan)
+    hurry = "update stale_item set tries = greatest(tries, 2) where tries > 0 returning true"
+    await eventually(lambda: knowledge.runtime.database.fetchval(hurry))
 
     assert (await announced(knowledge, scan))["payloadSummary"]["unreadable"] == 2
     assert await statuses(source) == {"a": "waiting", "b": "waiting"}
@@ -212,6 +214,23 @@ async def test_only_applied_content_is_indexed_and_a_lost_source_catches_up(know
     await source.apply(scan)
     await announced(knowledge, scan)
     assert (await source.search("first"), await source.search("third")) == ([], ["a"])
+
+
+async def test_a_source_of_many_batches_has_each_file_read_once(knowledge, root, monkeypatch):
+    monkeypatch.setattr(indexing, "_BATCH_ITEMS", 2)
+    taken, read_batch = [], indexing.read_batch
+
+    def counted(*arguments):
+        batch = read_batch(*arguments)
+        taken.extend(batch.tokens)
+        return batch
+
+    monkeypatch.setattr(indexing, "read_batch", counted)
+    # Or the check at start-up might queue a twin.
+    checked = "select state = 'completed' from tidings_job where kind = 'knowledge.check_index'"
+    await eventually(lambda: knowledge.runtime.database.fetchval(checked))
+    source = await indexed(knowledge, root / "docs", {f"{n}.md": "otter" for n in range(7)})
+    assert len(await source.search("otter")) == len(taken) == 7
 
 
 async def test_a_slow_twin_does_not_overwrite_newer_text(knowledge, root, monkeypatch):
@@ -233,7 +252,7 @@ async def test_a_slow_twin_does_not_overwrite_newer_text(knowledge, root, monkey
     write_folder(docs, {"a.md": "newer"})
     await announced(knowledge, await source.scan())
     may_write.set()
-    await settled(knowledge)
+    await settled(knowledge.runtime.database)
     assert (await source.search("old"), await source.search("newer")) == ([], ["a"])
     assert len(await updates(knowledge)) == 2
 
@@ -261,7 +280,7 @@ async def test_what_a_replica_that_cannot_scan_applies_waits_for_one_that_can(
 async def test_start_up_rebuilds_only_what_is_outdated(system, scanning, knowledge, root):
     files = {"old.md": "otter", "lost.md": "otter", "fine.md": "otter"}
     await indexed(knowledge, root / "docs", files)
-    await settled(knowledge)
+    await settled(knowledge.runtime.database)
     await knowledge.stop()
     database = await system.database("knowledge")
     of = "where item_id = (select id from item where title = $1)"
@@ -275,6 +294,7 @@ async def test_start_up_rebuilds_only_what_is_outdated(system, scanning, knowled
     assert await reader.search("relic") == ["old"]
     await system.start("knowledge", **scanning)
     await eventually(lambda: reader.search("lost"))
+    await settled(database)
     assert await reader.search("relic") == []
     assert len(await reader.search("otter")) == 3
     assert await database.fetchval(f"select xmin from document {of}", "fine") == untouched

@@ -51,21 +51,22 @@ class Document(NamedTuple):
 class Batch(NamedTuple):
     """By item id."""
 
+    tokens: dict[int, int]
+    """Of all that it has taken. What is neither read nor waiting is no longer available."""
     read: dict[int, Document]
-    gone: set[int]
-    """No longer available."""
     waiting: set[int]
     """The applied content is not to be had just now."""
 
 
 def read_batch(extractor: Extractor, root: str, location: Location, items: Sequence[Row]) -> Batch:
     """Takes as many of the items as fit one short transaction, and at least one."""
-    batch = Batch({}, set(), set())
+    batch = Batch({}, {}, set())
     characters, deadline = 0, time.monotonic() + _BATCH_SECONDS
     for item in items:
+        batch.tokens[item["item_id"]] = item["token"]
         if item["state"] != "available":
-            batch.gone.add(item["item_id"])
-        elif extracted := _text_of(extractor, root, location, item):
+            continue
+        if extracted := _text_of(extractor, root, location, item):
             status, text = extracted
             title = _title_terms(item["title"], text)
             batch.read[item["item_id"]] = Document(status, item["revision"], title, *analyse(text))

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 
 from tidings import Attempt, Fact, Job, Transaction
 from tidings.database.pool import Row
 from tidings.jobs.table import JOBS_SIGNAL
 from tidings_services.knowledge.connections.access import location_of, lock_connection, owner_of
 from tidings_services.knowledge.events import IndexUpdated, about
-from tidings_services.knowledge.search.documents import read_batch
+from tidings_services.knowledge.search.documents import Batch, read_batch
 from tidings_services.knowledge.search.extractor import Extractor
 from tidings_services.knowledge.search.storing import plan_by_index, store
 from tidings_services.knowledge.settings import ScanSettings
@@ -24,7 +25,9 @@ _CONNECTION = "select * from connection where id = $1"
 _DUE = """
 select item_id, token, state, title, revision, path, size_bytes
 from stale_item left join item on item.id = item_id
-where stale_item.connection_id = $1 and due_at <= now() order by due_at, item_id limit $2
+where stale_item.connection_id = $1 and due_at <= now()
+    and item_id not in (select unnest($3::bigint[]))
+order by due_at, item_id limit $2
 """
 # With the key that the triggers use.
 _COME_BACK = """
@@ -78,21 +81,31 @@ class IndexChanges(Job, name="knowledge.index", queue=QUEUE, timeout=600):
 
     async def _take_turn(self, attempt: Attempt, extractor: Extractor) -> bool:
         """Whether a twin or a newer change took a whole batch from us."""
-        database, root = attempt.runtime.queue_database, attempt.runtime.get(ScanSettings).root
-        assert root
         deadline = time.monotonic() + _TURN_SECONDS
-        while time.monotonic() < deadline:
-            connection = await database.fetchrow(_CONNECTION, self.connection_id)
-            items = await database.fetch(_DUE, self.connection_id, _BATCH_ITEMS)
-            if not items or not connection or connection["blocked"]:
-                break
-            location = location_of(connection)
-            batch = await asyncio.to_thread(read_batch, extractor, root, location, items)
+        reading = await self._start_reading(attempt, extractor, {})
+        while reading:
+            batch, reading = await reading, None
+            # Storing is PostgreSQL's work, so the next files are read meanwhile.
+            if time.monotonic() < deadline:
+                reading = await self._start_reading(attempt, extractor, batch.tokens)
             async with attempt.transaction() as tx:
-                stored = await store(tx, batch, {i["item_id"]: i["token"] for i in items})
+                stored = await store(tx, batch)
             if not stored:
                 return True
         return False
+
+    async def _start_reading(
+        self, attempt: Attempt, extractor: Extractor, besides: Iterable[int]
+    ) -> asyncio.Future[Batch] | None:
+        database, root = attempt.runtime.queue_database, attempt.runtime.get(ScanSettings).root
+        assert root
+        connection = await database.fetchrow(_CONNECTION, self.connection_id)
+        items = await database.fetch(_DUE, self.connection_id, _BATCH_ITEMS, [*besides])
+        if not items or not connection or connection["blocked"]:
+            return None
+        return asyncio.get_running_loop().run_in_executor(
+            None, read_batch, extractor, root, location_of(connection), items
+        )
 
 
 async def _announce(tx: Transaction, connection: Row) -> None:

@@ -51,11 +51,10 @@ async def plan_by_index(tx: Transaction) -> None:
     await tx.execute(_SET, [*INDEX_PLANS_ONLY], [*INDEX_PLANS_ONLY.values()])
 
 
-async def store(tx: Transaction, batch: Batch, tokens: dict[int, int]) -> bool:
+async def store(tx: Transaction, batch: Batch) -> bool:
     """False if nothing of the batch was still current."""
     await plan_by_index(tx)
-    ids = [*batch.read, *batch.gone, *batch.waiting]
-    held = {row[0] for row in await tx.fetch(_HOLD, ids, [tokens[i] for i in ids])}
+    held = {row[0] for row in await tx.fetch(_HOLD, [*batch.tokens], [*batch.tokens.values()])}
     read = [(i, document) for i, document in batch.read.items() if i in held]
     await tx.execute(_CLEAR, [*held - batch.waiting])
     await _add(tx, _ADD_DOCUMENTS, [(i, d.status, d.revision, INDEX_VERSION) for i, d in read])
