@@ -146,7 +146,7 @@ async def test_a_subscription_that_matches_no_known_event_is_reported(system, sh
     assert await database.fetchval("select unmatched from tidings_catalog") == ["shop.ordre.*"]
 
 
-def test_a_subscriber_needs_valid_patterns_and_a_handler():
+def test_a_subscriber_needs_valid_patterns_a_handler_and_no_slots():
     class Wild(Noting, name="audit.wild", events=["shop.>"]):
         pass
 
@@ -156,6 +156,11 @@ def test_a_subscriber_needs_valid_patterns_and_a_handler():
     class Idle(Subscriber, name="audit.idle", events=["shop.*"]):
         pass
 
-    for kind, complaint in [(Wild, "no event name"), (Deaf, "`events`"), (Idle, "no `handle`")]:
+    class Limited(Noting, name="audit.limited", events=["shop.*"]):
+        def slots(self):
+            return {self.event.tenant_id: 1}
+
+    mistakes = {Wild: "no event name", Deaf: "`events`", Idle: "no `handle`", Limited: "`slots`"}
+    for kind, complaint in mistakes.items():
         with pytest.raises(DeclarationError, match=complaint):
             subscriptions_of([kind])

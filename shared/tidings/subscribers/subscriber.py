@@ -7,7 +7,7 @@ from tidings.errors import DeclarationError
 from tidings.events.envelope import Envelope
 from tidings.events.patterns import PATTERN, matches
 from tidings.jobs.attempt import Attempt
-from tidings.jobs.kinds import Job, policy_of
+from tidings.jobs.kinds import Job, has_slots, policy_of
 from tidings.jobs.outcomes import Retry
 from tidings.runtime.transaction import Transaction
 
@@ -45,6 +45,8 @@ def subscriptions_of(kinds: Iterable[type[Job]]) -> dict[str, list[str]]:
             continue
         if kind.handle is Subscriber.handle and kind.run is Subscriber.run:
             raise DeclarationError(f"{policy.name} has no `handle` method")
+        if has_slots(kind):  # Its jobs are also made by versions that do not know it.
+            raise DeclarationError(f"{policy.name} cannot have `slots`: enqueue a job that has")
         for pattern in policy.events:
             if not re.match(PATTERN, pattern):
                 raise DeclarationError(f"{policy.name}: {pattern!r} is no event name or glob")
