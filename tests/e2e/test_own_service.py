@@ -105,10 +105,9 @@ def test_the_testing_guide_passes_in_the_newcomers_folder(folder, postgres):
     (folder / "conftest.py").write_text(conftest)
     (folder / "test_notes.py").write_text("\n".join(tests))
     environment = os.environ | {"TIDINGS_TEST_DATABASE_URL": postgres.admin_url}
-    [write_catalog] = samples("testing.md", "sh")
-    script = (
-        f".venv/bin/{write_catalog}{sys.executable} -m pytest -o asyncio_mode=auto test_notes.py"
-    )
+    (folder / "pytest.ini").write_text(samples("testing.md", "ini")[0])
+    [_install, write_catalog] = samples("testing.md", "sh")
+    script = f"{write_catalog}.venv/bin/pytest test_notes.py"
     result = subprocess.run(
         ["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True
     )
