@@ -70,7 +70,8 @@ async def test_every_operation_is_as_documented_and_for_operators_alone(system, 
 
 
 async def test_a_replayed_dead_letter_is_delivered_inside_the_duplicate_window(system, events):
-    source = await start_source(system)
+    # Without repair, whose resend would cover for a replay that the broker had dropped.
+    source = await (await system.start("shop", repair_seconds=3600)).connected()
     olga, event_id = operator(source), await too_large(source.runtime, 7)
     [dead] = await listed(olga, "outbox", **DEAD)
     assert "TIDINGS_MAX_PAYLOAD_BYTES" in dead["explanation"]
