@@ -64,7 +64,8 @@ async def through_the_store(system, count):
     await source.add_backlog(database, count)
     shop = await source.spawn(system, "shop")
     settled = "from tidings_outbox where confirmed_at is not null and seq > $1"
-    await until(lambda: database.fetchval(f"select true {settled} limit 1", after + count - 1))
+    last = f"select true {settled} order by seq desc limit 1"
+    await until(lambda: database.fetchval(last, after + count - 1))
     await until(lambda: database.fetchval(f"select count(*) = {count} {settled}", after))
     await shop.stop()
     took = await database.fetchval(f"{FIRST_CLAIM_TO_LAST_RECEIPT} {settled}", after)

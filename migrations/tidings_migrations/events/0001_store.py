@@ -75,6 +75,16 @@ def upgrade() -> None:
         create index event_internal on event (visible_at)
             where position is null and audience = 'internal';
 
+        -- Batches travel as arrays of these, at less than half the cost of an array per column.
+        create type growth as (key uuid, added bigint, head_tag bigint);
+        create type new_event as (
+            head integer, behind integer, tag bigint, visible_at timestamptz, id uuid, stream uuid,
+            command_key uuid, fact_key uuid, content_key uuid, emitted_at timestamptz, name text,
+            event_type text, audience text, tenant_id text, owner_id text, command_id text,
+            source_type text, source_id text, source_revision text, resource_type text,
+            resource_id text, payload text, mail_cap smallint, traceparent text
+        );
+
         -- For traces: an event whose fact was already stored under another id.
         create table duplicate (
             id uuid primary key,
@@ -124,4 +134,5 @@ def upgrade() -> None:
 
 def downgrade() -> None:
     run_sql("drop table refusal, waiting_event, subscription, duplicate, event, stream, catalog;")
+    run_sql("drop type new_event, growth;")
     downgrade_library(to=0)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from tidings import Attempt, Job, Periodic
 from tidings.database.pool import Database
 from tidings.retention import PRUNE_BATCH, PRUNE_EVERY, RetentionSettings, prune
-from tidings_services.events.ingest.sequences import Sequences
+from tidings_services.events.ingest.sequences import lock_sequences
 
 _EXPIRED = """
 select replace(stream::text, '-', ''), max(position) from (
@@ -65,7 +65,7 @@ class PruneEvents(Job, name="events.prune", queue="retention", attempts=3, timeo
 
 async def _cut(database: Database, streams: tuple[str, ...], through: tuple[int, ...]) -> None:
     async with database.transaction() as connection:
-        await Sequences.lock(connection, streams)
+        await lock_sequences(connection, streams)
         await connection.execute(_CUT, streams, through)
 
 

@@ -7,14 +7,21 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from nats.aio.client import Client
+from nats.aio.subscription import Subscription
 
-_NO_HEADERS = b"NATS/1.0\r\n\r\n"
+Handler = Callable[[bytes, bytes, bytes, bytes], None]
+"""Takes a message's subject, reply subject, header block and body."""
 
 
 def header_block(headers: dict[str, str]) -> bytes:
     """Nothing is escaped: names and values must be our own."""
     lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
     return f"NATS/1.0\r\n{lines}\r\n".encode()
+
+
+def read_headers(block: bytes) -> dict[str, str]:
+    lines = [line.partition(":") for line in block.decode(errors="replace").split("\r\n")]
+    return {name: value.strip() for name, colon, value in lines if colon}
 
 
 def publish_command(subject: str, body: bytes, reply: str = "", headers: bytes = b"") -> bytes:
@@ -27,16 +34,19 @@ def publish_command(subject: str, body: bytes, reply: str = "", headers: bytes =
 class BatchClient(Client):
     def __init__(self) -> None:
         super().__init__()
-        self._handlers: dict[int, Callable[[bytes, bytes], None]] = {}
+        self._handlers: dict[int, Handler] = {}
 
     async def send(self, commands: Sequence[bytes]) -> None:
         await self._send_command(b"".join(commands))
         if self._flush_queue is not None and self._flush_queue.empty():
             await self._flush_pending()
 
-    async def handle(self, subject: str, handler: Callable[[bytes, bytes], None]) -> None:
-        """Subscribes a handler that the read loop itself calls, with the subject and the body."""
-        self._handlers[(await self.subscribe(subject))._id] = handler
+    async def handle(self, subject: str, handler: Handler, queue: str = "") -> Subscription:
+        """Subscribes a handler that the read loop itself calls, with bytes. In nats-py's own way,
+        a subject that is not UTF-8 or a cut-off header ends that loop."""
+        subscription = await self.subscribe(subject, queue)
+        self._handlers[subscription._id] = handler
+        return subscription
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         """nats-py first sends all that is buffered, however long the server has stopped reading."""
@@ -52,18 +62,7 @@ class BatchClient(Client):
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
     ) -> None:
-        """In nats-py, a subject that is not UTF-8 or a cut-off header ends the read loop."""
         if handler := self._handlers.get(sid):
-            handler(subject, data)
-            return
-        if not (subject.isascii() and reply.isascii()):
-            subject, reply = (text.decode(errors="replace").encode() for text in (subject, reply))
-        if headers and len(headers) < len(_NO_HEADERS):
-            headers = b""
-        await super()._process_msg(sid, subject, reply, data, headers)
-
-    @staticmethod
-    def _parse_header_lines(raw: bytes) -> dict[str, str]:
-        """nats-py looks at each character of each name. We only look names up."""
-        lines = [line.partition(":") for line in raw.decode(errors="replace").split("\r\n")]
-        return {name: value.strip() for name, colon, value in lines if colon}
+            handler(subject, reply, headers or b"", data)
+        else:
+            await super()._process_msg(sid, subject, reply, data, headers)

@@ -100,7 +100,7 @@ class Publisher:
         self._replies = client.new_inbox()
         await client.handle(f"{self._replies}.*.*", self._received)
 
-    def _received(self, subject: bytes, ack: bytes) -> None:
+    def _received(self, subject: bytes, _reply: bytes, _headers: bytes, ack: bytes) -> None:
         _, number, index = subject.decode(errors="replace").rsplit(".", 2)
         if batch := self._batches.get(number):
             _answer(batch, int(index), _result(ack))

@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 import nats.errors
-from nats.aio.msg import Msg
 
 from tidings.broker import subjects
 from tidings.broker.client import publish_command
 from tidings.broker.connection import Broker
 from tidings.broker.receipts import CatalogReceipt, Outcome, Receipt, Receipts, read_message_id
 from tidings.errors import Unavailable
-from tidings.inbox.puller import Puller
+from tidings.inbox.puller import Incoming, Puller
 from tidings.keys import new_id
 from tidings.runtime.loops import Loop
 
@@ -22,13 +20,7 @@ _REFUSED = (Outcome.REJECTED, Outcome.BLOCKED)
 _RECEIPTS_PER_MESSAGE = 500
 
 
-class Incoming(NamedTuple):
-    subject: str
-    headers: dict[str, str]
-    body: bytes
-
-
-class Answer(NamedTuple):
+class Answer(msgspec.Struct, gc=False):
     sender: str | None
     """Who gets the receipt, if the message says who sent it."""
     outcome: Outcome
@@ -62,14 +54,13 @@ class Inbox:
         if batch := await self.puller.take_last():
             await self._receive(batch)
 
-    async def _receive(self, batch: list[Msg]) -> None:
-        incoming = [Incoming(m.subject, m.headers or {}, m.data) for m in batch]
+    async def _receive(self, batch: list[Incoming]) -> None:
         try:
-            answers = await self._store(incoming)
+            answers = await self._store(batch)
         except Exception:
             await self._broker.client.send([publish_command(m.reply, _NAK) for m in batch])
             raise
-        await self._send_receipts(incoming, answers)
+        await self._send_receipts(batch, answers)
         # An early message is acked too. Its sender keeps it, and it takes no slot of the consumer.
         await self._broker.client.send(
             [
@@ -80,14 +71,14 @@ class Inbox:
 
     async def _send_receipts(self, batch: list[Incoming], answers: Sequence[Answer]) -> None:
         by_sender: dict[str, Receipts] = defaultdict(Receipts)
-        for message, (sender, outcome, reason, catalog) in zip(batch, answers, strict=True):
-            if sender is None:
+        for message, answer in zip(batch, answers, strict=True):
+            if (sender := answer.sender) is None:
                 continue
             receipts = by_sender[sender]
-            if catalog:
-                receipts.catalogs.append(catalog)
+            if answer.catalog:
+                receipts.catalogs.append(answer.catalog)
             elif sent := read_message_id(message.headers.get(subjects.MESSAGE_ID_HEADER, "")):
-                receipts.events.append(Receipt(*sent, outcome, reason))
+                receipts.events.append(Receipt(*sent, answer.outcome, answer.reason))
             if len(receipts.events) == _RECEIPTS_PER_MESSAGE:
                 await self._send(sender, by_sender.pop(sender))
         for sender, receipts in by_sender.items():

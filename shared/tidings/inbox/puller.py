@@ -8,15 +8,21 @@ import time
 from collections.abc import Callable
 
 import msgspec
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from tidings.broker.client import BatchClient, read_headers
 from tidings.broker.connection import Broker
 
 _REQUEST_SECONDS = 2
 _PATIENCE_SECONDS = 0.5
-_EXPIRED = "408"
+_EXPIRED = b"NATS/1.0 408"
+
+
+class Incoming(msgspec.Struct, gc=False):
+    subject: str
+    headers: dict[str, str]
+    body: bytes
+    reply: str = ""
 
 
 class Puller:
@@ -30,12 +36,12 @@ class Puller:
         self._on_arrival = on_arrival
         self._reply = ""
         self._subscription: Subscription | None = None
-        self._arrived: list[Msg] = []
+        self._arrived: list[Incoming] = []
         self._owed = 0
         self._deadline = 0.0
         broker.on_connect(self._subscribe)
 
-    async def take(self) -> list[Msg]:
+    async def take(self) -> list[Incoming]:
         """What has arrived so far. Asks for more if the open request is spent or unanswered."""
         batch, self._arrived = self._arrived, []
         if self._broker.connected and (self._owed <= 0 or time.monotonic() > self._deadline):
@@ -44,7 +50,7 @@ class Puller:
             await self._broker.client.publish(self._subject, self._request, self._reply)
         return batch
 
-    async def take_last(self) -> list[Msg]:
+    async def take_last(self) -> list[Incoming]:
         """Ends the open request, and returns all that it brought."""
         if self._subscription and self._broker.connected:
             await self._subscription.drain()  # type: ignore[no-untyped-call]
@@ -55,17 +61,18 @@ class Puller:
         self._owed = 0
         self._on_arrival()
 
-    async def _subscribe(self, client: Client) -> None:
+    async def _subscribe(self, client: BatchClient) -> None:
         self._reply = client.new_inbox()
         self._owed = 0
-        self._subscription = await client.subscribe(self._reply, cb=self._received)
+        self._subscription = await client.handle(self._reply, self._received)
 
-    async def _received(self, message: Msg) -> None:
-        if message.reply:
-            self._arrived.append(message)
+    def _received(self, subject: bytes, reply: bytes, headers: bytes, body: bytes) -> None:
+        if reply:
+            name, ack_to = subject.decode(errors="replace"), reply.decode(errors="replace")
+            self._arrived.append(Incoming(name, read_headers(headers), body, ack_to))
             self._owed -= 1
         else:  # A status, which ends the request.
             self._owed = 0
-            if (message.headers or {}).get("Status") != _EXPIRED:
+            if not headers.startswith(_EXPIRED):
                 return  # The consumer is missing or moving: ask again at the next poll.
         self._on_arrival()

@@ -8,10 +8,9 @@ from collections import defaultdict, deque
 
 import msgspec
 import structlog
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 
 from tidings.broker import subjects
+from tidings.broker.client import BatchClient
 from tidings.broker.connection import Broker
 from tidings.broker.receipts import Outcome, Receipt, Receipts
 from tidings.database.pool import Database
@@ -35,7 +34,7 @@ _CONFIRM = f"""
 with answered as (
     update tidings_outbox as outbox
     set state = 'published', confirmed_at = now(), held = false, reason = null,
-        published_at = coalesce(published_at, now())
+        published_at = coalesce(published_at, claimed_at)
     from unnest($2::uuid[], $3::integer[]) as receipt (id, attempt)
     where (outbox.id, outbox.receiver) = (receipt.id, $1)
         and confirmed_at is null and receipt.attempt > stale_through
@@ -113,7 +112,7 @@ class Confirmer:
         self._relay = relay
         self._announcer = announcer
         self._batch_size = settings.batch_size
-        self._arrived: deque[Msg] = deque(maxlen=_MOST_MESSAGES)
+        self._arrived: deque[tuple[str, bytes]] = deque(maxlen=_MOST_MESSAGES)
         self.loop = Loop("confirmer", self.run_once, interval=settings.repair_seconds, pause=0.02)
         broker.on_connect(self._subscribe)
 
@@ -121,13 +120,13 @@ class Confirmer:
         by_receiver: dict[str, list[Receipt]] = defaultdict(list)
         taken = 0
         while self._arrived and taken < 4 * self._batch_size:
-            message = self._arrived.popleft()
+            subject, body = self._arrived.popleft()
             try:
-                receipts = _decode(message.data)
+                receipts = _decode(body)
             except UNREADABLE:
-                log.warning("unreadable receipt", subject=message.subject)
+                log.warning("unreadable receipt", subject=subject)
                 continue
-            by_receiver[message.subject.rpartition(".")[2]] += receipts.events
+            by_receiver[subject.rpartition(".")[2]] += receipts.events
             taken += len(receipts.events)
             if receipts.catalogs:
                 await self._announcer.confirm(receipts.catalogs)
@@ -152,12 +151,12 @@ class Confirmer:
             for event_id, _, refused, reason in others:
                 if refused:
                     log.warning("dead letter", event_id=str(event_id), reason=reason)
+        if receipts:
+            self._relay.write_back.answered(receiver, receipts)
 
-    async def _subscribe(self, client: Client) -> None:
-        await client.subscribe(
-            subjects.receipts(self._service, "*"), queue=self._service, cb=self._received
-        )
+    async def _subscribe(self, client: BatchClient) -> None:
+        await client.handle(subjects.receipts(self._service, "*"), self._received, self._service)
 
-    async def _received(self, message: Msg) -> None:
-        self._arrived.append(message)
+    def _received(self, subject: bytes, _reply: bytes, _headers: bytes, body: bytes) -> None:
+        self._arrived.append((subject.decode(errors="replace"), body))
         self.loop.wake()

@@ -4,10 +4,10 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import cycle
 from typing import NamedTuple
 
 import prometheus_client
-import structlog
 from opentelemetry.trace import SpanKind
 
 from tidings import tracing
@@ -19,10 +19,9 @@ from tidings.database.pool import OUTAGES, Database, Row
 from tidings.errors import Unavailable
 from tidings.events.envelope import UNREADABLE, decode_envelope
 from tidings.events.verdicts import Reason, check_credentials
+from tidings.outbox.write_back import PUBLISHED, Result, WriteBack
 from tidings.runtime.loops import Loop
 from tidings.runtime.settings import RuntimeSettings
-
-log = structlog.get_logger()
 
 # `after` is the row's unconfirmed predecessor, which the receiver must have stored first. It is
 # found anew for each attempt, so a predecessor that has become a dead letter holds nothing back.
@@ -30,6 +29,7 @@ _CLAIM = """
 with due as materialized (
     select id, receiver, available_at = created_at as is_new from tidings_outbox
     where state in ('queued', 'running', 'retryable') and not held and available_at <= now()
+        and seq > $3
     order by seq limit $1
     for update skip locked
 )
@@ -54,19 +54,6 @@ returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, 
 ) as after
 """
 
-# The attempt fences out a stale relay, and the state one whose receipt came first.
-_WRITE_BACK = """
-update tidings_outbox as outbox
-set state = result.state::tidings_outbox_state, reason = result.reason,
-    published_at = case when result.state = 'published' then coalesce(published_at, now()) end,
-    failures = failures + (result.state = 'dead_letter')::integer,
-    available_at = now() + make_interval(secs => $6)
-from unnest($1::uuid[], $2::text[], $3::integer[], $4::text[], $5::text[])
-    as result (id, receiver, attempt, state, reason)
-where (outbox.id, outbox.receiver) = (result.id, result.receiver)
-    and outbox.attempt = result.attempt and outbox.state = 'running'
-"""
-
 # The rest of a busy resource's backlog leaves the queue, and the confirmer lets it back in a batch
 # at a time. So it stands in nobody's way, here or in the broker.
 _HOLD = """
@@ -80,14 +67,11 @@ where ctid = any(array(
 """
 
 _STEP_ASIDE_SECONDS = 1
+# In a backlog most claims go on from the last, so as not to walk over all the rows in flight.
+_CLAIMS_PER_SWEEP = 8
 
 _SENT = prometheus_client.Counter("tidings_outbox_published", "Messages that JetStream acked")
 _RESENT = prometheus_client.Counter("tidings_outbox_resends", "Sends after a row's first")
-
-Result = tuple[str, str | None]
-"""A row's next state, and the reason for it."""
-
-_PUBLISHED: Result = ("published", None)
 
 
 class _Published(NamedTuple):
@@ -103,6 +87,7 @@ class Relay:
         self._broker = broker
         self._publisher = Publisher(broker)
         self._settings = settings
+        self.write_back = WriteBack(database, settings.relay_lease_seconds)
         self.loop = Loop("relay", self.run_once, interval=poll, pause=0.002)
         broker.wake_on_connect(self.loop)
 
@@ -116,9 +101,11 @@ class Relay:
         await self.send(rows)
         return False
 
-    async def claim(self) -> list[Row]:
+    async def claim(self, after: int = 0) -> list[Row]:
         settings = self._settings
-        rows = await self._database.fetch(_CLAIM, settings.batch_size, settings.relay_lease_seconds)
+        rows = await self._database.fetch(
+            _CLAIM, settings.batch_size, settings.relay_lease_seconds, after
+        )
         rows.sort(key=lambda row: row["seq"])
         if len(rows) == settings.batch_size:
             for key, count in Counter([row["new_about"] for row in rows]).items():
@@ -133,9 +120,14 @@ class Relay:
     async def _drain(self, rows: list[Row]) -> None:
         """While a batch is published, PostgreSQL claims the next and writes back the last."""
         last, failures = _Published([], None), list[BaseException]()
+        turns = cycle(range(_CLAIMS_PER_SWEEP))
         while len(rows) == self._settings.batch_size:
+            after = rows[-1]["seq"] if next(turns) else 0
             claimed, written, published = await asyncio.gather(
-                self.claim(), self._write_back(last), self._publish(rows), return_exceptions=True
+                self.claim(after),
+                self._write_back(last),
+                self._publish(rows),
+                return_exceptions=True,
             )
             failures = [s for s in (claimed, written, published) if isinstance(s, BaseException)]
             rows = claimed if isinstance(claimed, list) else []
@@ -154,7 +146,7 @@ class Relay:
         cleared = []
         for row in rows:
             if reason := _screen(row):
-                results.append((row, ("dead_letter", reason)))
+                results.append((row, Result("dead_letter", reason)))
             else:
                 cleared.append(row)
         parents = [row["traceparent"] for row in cleared]
@@ -170,16 +162,7 @@ class Relay:
         """When nothing got through, the loop backs off and the rows keep their place. When only
         some did not, those step aside so that they cannot fill every batch."""
         results, outage = published
-        if not results:
-            return
-        # In id order, like the confirmer, which may be updating the same rows.
-        values = [(row["id"], row["receiver"], row["attempt"], *result) for row, result in results]
-        values.sort(key=lambda value: value[0].bytes)
-        delay = 0 if outage else _STEP_ASIDE_SECONDS
-        await self._database.execute(_WRITE_BACK, *zip(*values, strict=True), delay)
-        for event_id, _, _, state, reason in values:
-            if state == "dead_letter":
-                log.warning("dead letter", event_id=str(event_id), reason=reason)
+        await self.write_back.record(results, 0 if outage else _STEP_ASIDE_SECONDS)
         if outage:
             raise Unavailable(f"JetStream: {outage}")
 
@@ -210,5 +193,5 @@ def _message(row: Row, traceparent: str | None) -> Outgoing:
 
 def _result(sent: Sent) -> Result:
     if sent is Sent.STORED:
-        return _PUBLISHED
-    return "dead_letter" if sent is Sent.TOO_LARGE else "retryable", sent
+        return PUBLISHED
+    return Result("dead_letter" if sent is Sent.TOO_LARGE else "retryable", sent)

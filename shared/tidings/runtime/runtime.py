@@ -92,7 +92,7 @@ class Runtime:
         self.loops += [self.announcer.loop, self.announcer.keeper, self.confirmer.loop]
         if settings.relay_enabled:
             self.signals.listen(OUTBOX_SIGNAL, self.relay.loop.wake)
-            self.loops += [self.relay.loop, self.repairer.loop]
+            self.loops += [self.relay.loop, self.relay.write_back.loop, self.repairer.loop]
         if self.source.catalog.subscriptions or service.unsubscribe:
             self.add_inbox(DELIVERIES_STREAM, Deliveries(queues, self.signals).receive)
         self.loops.append(self.monitor.loop)

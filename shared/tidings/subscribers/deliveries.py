@@ -17,7 +17,8 @@ from tidings.database.signals import Signals
 from tidings.events.catalog import EVENT_NAME, LONGEST_NAME
 from tidings.events.envelope import UNREADABLE, Envelope, decode_envelope
 from tidings.events.verdicts import Reason
-from tidings.inbox.inbox import Answer, Incoming
+from tidings.inbox.inbox import Answer
+from tidings.inbox.puller import Incoming
 from tidings.jobs.table import JOBS_SIGNAL
 
 log = structlog.get_logger()

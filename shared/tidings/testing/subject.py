@@ -14,7 +14,7 @@ from tidings.events.envelope import Envelope, Owner, Resource, decode_envelope, 
 from tidings.events.patterns import matches
 from tidings.events.source import Source
 from tidings.events.verdicts import check_credentials, check_fields
-from tidings.inbox.inbox import Incoming
+from tidings.inbox.puller import Incoming
 from tidings.jobs.kinds import Job, policy_of
 from tidings.jobs.outcomes import FAILURES, Outcome
 from tidings.runtime.runtime import Runtime

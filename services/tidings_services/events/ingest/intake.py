@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -17,7 +16,8 @@ from tidings.database.pool import Database
 from tidings.events.catalog import Catalog, decode_catalog
 from tidings.events.envelope import UNREADABLE
 from tidings.events.verdicts import Reason, Refusal
-from tidings.inbox.inbox import Answer, Incoming
+from tidings.inbox.inbox import Answer
+from tidings.inbox.puller import Incoming
 from tidings.runtime.settings import Count
 from tidings_services.events.ingest.catalogs import Catalogs
 from tidings_services.events.ingest.judging import Candidate, judge, read_envelope
@@ -33,7 +33,7 @@ class IntakeSettings(Settings, frozen=True):
     max_payload_bytes: Count = 8192
 
 
-class Submission(NamedTuple):
+class Submission(msgspec.Struct, gc=False):
     """An envelope as it arrived, and what its way of arriving says about it."""
 
     source: str

@@ -1,7 +1,6 @@
 """Judges one event on its own: everything that can be said without looking in the store."""
 
 import re
-from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -17,7 +16,7 @@ _ENVELOPE_FIELD = re.compile(
 )
 
 
-class Candidate(NamedTuple):
+class Candidate(msgspec.Struct, gc=False):
     """An event that is accepted unless the store already knows its keys."""
 
     envelope: Envelope

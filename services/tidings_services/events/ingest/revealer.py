@@ -3,7 +3,7 @@
 from tidings import Loop
 from tidings.database.pool import Database
 from tidings.database.signals import Signals
-from tidings_services.events.ingest.sequences import ADVANCE, Sequences
+from tidings_services.events.ingest.sequences import GROW, Growth
 
 _DUE = """
 select id, replace(stream::text, '-', '') as stream from event
@@ -11,12 +11,13 @@ where position is null and audience <> 'internal' and visible_at <= now()
 order by visible_at, id limit $1
 """
 _PLACE = f"""
-with placed as (
-    update event set position = new.position, tag = new.tag, visible_at = $4
-    from unnest($1::uuid[], $2::bigint[], $3::bigint[]) as new (id, position, tag)
-    where event.id = new.id returning stream, new.position, new.tag
+with allowed as (select), {GROW}, placed as (
+    update event set position = heads[head] - behind, tag = new.tag, visible_at = at
+    from ends, unnest($2::uuid[], $3::integer[], $4::integer[], $5::bigint[])
+        as new (id, head, behind, tag)
+    where event.id = new.id
 )
-{ADVANCE}
+select with_channels from ends
 """
 _BATCH = 500
 
@@ -34,9 +35,9 @@ class Revealer:
             due = await connection.fetch(f"{_DUE} for update skip locked", _BATCH)
             if not due:
                 return False
-            sequences = await Sequences.lock(connection, [row["stream"] for row in due])
-            places = [(row["id"], *sequences.next(row["stream"])) for row in due]
-            await connection.execute(_PLACE, *zip(*places, strict=True), sequences.now)
-            await sequences.queue_deliveries(connection)
-        sequences.announce(self._signals)
+            growth = Growth([row["stream"] for row in due])
+            places = [(row["id"], *growth.place(row["stream"])) for row in due]
+            channels = await connection.fetchval(_PLACE, growth.rows(), *zip(*places, strict=True))
+            await growth.queue_deliveries(connection, channels)
+        growth.announce(self._signals)
         return len(due) == _BATCH

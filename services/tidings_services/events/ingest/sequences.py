@@ -1,59 +1,80 @@
 """Owners' sequences. Positions are handed out under the owner's lock, and so in commit order."""
 
 import random
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
 from tidings.database.pool import Queries
 from tidings.database.signals import Signals
 from tidings.jobs.table import JOBS_SIGNAL
-from tidings.streams.cursors import Position
 from tidings.streams.routes import STREAM_SIGNAL
 from tidings_services.events.channels.fan_out import fan_out
 
-# In sorted order, so that two replicas cannot deadlock. The lock also makes the look-ups that
-# follow see whatever another replica was storing for the same owner.
+# Owners are always locked in sorted order, so that two replicas cannot deadlock.
 _LOCK = """
-insert into stream (key) select unnest($1::uuid[])
-on conflict (key) do update set head = stream.head
-returning replace(key::text, '-', ''), head, has_channels, clock_timestamp()
+with locked as (
+    insert into stream (key) select unnest($1::uuid[])
+    on conflict (key) do update set head = stream.head returning clock_timestamp() as at
+)
+select max(at) from locked
 """
-ADVANCE = """
-update stream set head = last.position, head_tag = last.tag from (
-    select distinct on (stream) * from placed where position is not null
-    order by stream, position desc
-) as last where key = last.stream
+
+# The time is read with all the locks held, so that later positions never have earlier times.
+GROW = """
+grown as (
+    insert into stream (key, head, head_tag)
+    select growth.* from allowed, unnest($1::growth[]) as growth
+    on conflict (key) do update set head = stream.head + excluded.head, head_tag = excluded.head_tag
+    returning key, head, has_channels, clock_timestamp() as at
+), ends as materialized (
+    select array_agg(head order by key) as heads, max(at) as at,
+        array_agg((replace(key::text, '-', ''), head)) filter (where has_channels) as with_channels
+    from grown
+)
 """
-"""Goes in the statement that gives out the positions, which returns them as `placed`."""
+"""Locks and lengthens the sequences of a `Growth`, if the statement's `allowed` has a row."""
+
+Place = tuple[int, int, int]
+"""An index into `ends.heads`, how far before that head the position lies, and its tag."""
 
 
-class Sequences:
-    def __init__(self, heads: dict[str, int], with_channels: set[str], now: datetime) -> None:
-        self.heads = heads
-        self._fan_out_after = {key: heads[key] for key in with_channels}
+async def lock_sequences(connection: Queries, streams: Iterable[str]) -> datetime:
+    """Look-ups that follow see whatever another replica was storing for these owners."""
+    now: datetime = await connection.fetchval(_LOCK, sorted(set(streams)))
+    return now
+
+
+class Growth:
+    """Places at the ends of sequences whose heads are not known until they are locked."""
+
+    def __init__(self, streams: Iterable[str]) -> None:
+        """Takes the stream of each event that will get a place."""
+        self._added = Counter(streams)
+        self._left = dict(self._added)
+        self._indexes = {key: index for index, key in enumerate(sorted(self._added), 1)}
+        self._tags: dict[str, int] = {}
         self._enqueued = False
-        self.now = now
-        """Read with all the locks held, so that later positions never have earlier times."""
-        self.grown: set[str] = set()
 
-    @classmethod
-    async def lock(cls, connection: Queries, streams: Iterable[str]) -> "Sequences":
-        rows = await connection.fetch(_LOCK, sorted(set(streams)))
-        return cls({r[0]: r[1] for r in rows}, {r[0] for r in rows if r[2]}, rows[-1][3])
+    def place(self, stream: str) -> Place:
+        left = self._left[stream] = self._left[stream] - 1
+        tag = self._tags[stream] = random.getrandbits(63)
+        return self._indexes[stream], left, tag
 
-    def next(self, stream: str) -> Position:
-        self.heads[stream] += 1
-        self.grown.add(stream)
-        return Position(self.heads[stream], random.getrandbits(63))
+    def rows(self) -> list[tuple[str, int, int]]:
+        """`GROW`'s parameter, once every event has its place."""
+        return [(key, self._added[key], self._tags[key]) for key in self._indexes]
 
-    async def queue_deliveries(self, connection: Queries) -> None:
-        """Call it once the events have their positions."""
-        if after := {key: head for key, head in self._fan_out_after.items() if key in self.grown}:
+    async def queue_deliveries(
+        self, connection: Queries, with_channels: list[tuple[str, int]] | None
+    ) -> None:
+        if with_channels:
+            after = {key: head - self._added[key] for key, head in with_channels}
             self._enqueued = await fan_out(connection, after)
 
     def announce(self, signals: Signals) -> None:
         """Call it after the commit."""
-        if self.grown:
-            signals.send(STREAM_SIGNAL, self.grown)
+        if self._added:
+            signals.send(STREAM_SIGNAL, self._added)
         if self._enqueued:
             signals.send_to_any(JOBS_SIGNAL)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
+import msgspec
+
 from tidings.broker.receipts import Outcome
 from tidings.database.pool import Queries, Row
 from tidings.events.verdicts import Reason, Refusal
@@ -25,7 +27,7 @@ union all select null, null, null, null where exists (
 """
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, frozen=True, gc=False):
     outcome: Outcome
     id: UUID | None = None
     """The id that it is stored under, which for a duplicate is the first sending's."""
@@ -50,6 +52,17 @@ async def look_up(connection: Queries, candidates: Sequence[Candidate]) -> tuple
     )
     known = [row for row in rows if row[0]]
     return known, len(known) < len(rows)
+
+
+def predecessors_of(batch: Sequence[Candidate]) -> set[UUID]:
+    """The events that must be stored already, for the batch to be stored in the order it has."""
+    earlier: set[UUID] = set()
+    needed = set()
+    for candidate in batch:
+        if candidate.after and candidate.after not in earlier:
+            needed.add(candidate.after)
+        earlier.add(candidate.envelope.id)
+    return needed
 
 
 def sift(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tidings.database.pool import Queries, Row
+from tidings.database.pool import Queries
 from tidings.events.catalog import Catalog
 from tidings.events.patterns import matches
 from tidings_services.events.ingest.judging import Candidate
@@ -24,7 +24,7 @@ select $1, {_SEEN}, * from unnest($3::text[], $4::text[])
 on conflict (service, subscriber, pattern) do update
 set active = true, declared_at = greatest(known.declared_at, excluded.declared_at)
 """
-ACTIVE = "select service, subscriber, pattern from subscription where active"
+ACTIVE = "array(select (service, subscriber, pattern) from subscription where active)"
 _SERVICES = "select distinct service from subscription"
 
 _HAND_ON = """
@@ -48,7 +48,9 @@ async def subscribing_services(database: Queries) -> list[str]:
 
 
 async def hand_on(
-    connection: Queries, subscriptions: Sequence[Row], accepted: Sequence[Candidate]
+    connection: Queries,
+    subscriptions: Sequence[tuple[str, str, str]],
+    accepted: Sequence[Candidate],
 ) -> bool:
     """Adds one outbox row per event and subscribing service. Returns whether there was any."""
     if not subscriptions:
