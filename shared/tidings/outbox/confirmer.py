@@ -5,6 +5,7 @@ they need no consumer of their own.
 """
 
 from collections import defaultdict, deque
+from uuid import UUID
 
 import msgspec
 import structlog
@@ -32,31 +33,27 @@ on conflict (name) do update set answered_at = now(), probes = 0,
 # Once stored is stored, whichever attempt got there, unless the row has been replayed since.
 _CONFIRM = f"""
 with answered as (
-    update tidings_outbox as outbox
+    update tidings_outbox
     set state = 'published', confirmed_at = now(), held = false, reason = null,
         published_at = coalesce(published_at, claimed_at)
-    from unnest($2::uuid[], $3::integer[]) as receipt (id, attempt)
-    where (outbox.id, outbox.receiver) = (receipt.id, $1)
-        and confirmed_at is null and receipt.attempt > stale_through
-    returning case when outbox.attempt = receipt.attempt then claimed_at end as answered_send
+    where receiver = $1 and id = any($2::uuid[]) and confirmed_at is null and $3 > stale_through
+    returning case when attempt = $3 then claimed_at end as answered_send
 )
 {_NOTE_ANSWER}
 """
 
 _SEND_BACK = f"""
 with answered as (
-    update tidings_outbox as outbox
-    set state = case when refused then 'dead_letter' else 'retryable' end::tidings_outbox_state,
-        failures = failures + refused::integer,
-        reason = receipt.reason,
-        held = receipt.reason = 'early' and order_key is not null,
+    update tidings_outbox
+    set state = case when $4 then 'dead_letter' else 'retryable' end::tidings_outbox_state,
+        failures = failures + $4::integer,
+        reason = $5,
+        held = $5 = 'early' and order_key is not null,
         published_at = null,
         available_at = now() + interval '0.5 seconds'
-    from unnest($2::uuid[], $3::integer[], $4::boolean[], $5::text[])
-        as receipt (id, attempt, refused, reason)
-    where (outbox.id, outbox.receiver) = (receipt.id, $1) and outbox.attempt = receipt.attempt
+    where receiver = $1 and id = any($2::uuid[]) and attempt = $3
         and confirmed_at is null and state in ('running', 'published')
-    returning claimed_at as answered_send, receipt.reason, catalog
+    returning claimed_at as answered_send, reason, catalog
 ), asked as (
     update tidings_catalog set confirmed = false, announcements = 0, announce_at = now()
     where confirmed and hash in (select catalog from answered where reason = 'unknown_catalog')
@@ -81,14 +78,14 @@ with recursive waiting as (
             and earlier.confirmed_at is null and earlier.state <> 'dead_letter'
         order by earlier.seq limit 1
     ) >= waiting.seq
-), released as materialized (
-    select run.* from unblocked, lateral (
-        select id, receiver from tidings_outbox where held and order_key = unblocked.order_key
+)
+update tidings_outbox set held = false, available_at = now()
+where ctid = any(array(
+    select run.ctid from unblocked, lateral (
+        select ctid from tidings_outbox where held and order_key = unblocked.order_key
         order by seq limit $1 for update skip locked
     ) as run
-)
-update tidings_outbox as outbox set held = false, available_at = now()
-from released where (outbox.id, outbox.receiver) = (released.id, released.receiver)
+))
 """
 
 _STORED = (Outcome.ACCEPTED, Outcome.DUPLICATE)
@@ -137,20 +134,20 @@ class Confirmer:
         return bool(self._arrived)
 
     async def apply(self, receiver: str, receipts: list[Receipt]) -> None:
-        # In id order, like the relay's write-back, which may be updating the same rows.
-        receipts.sort(key=lambda receipt: receipt.id.int)
-        if stored := [(r.id, r.attempt) for r in receipts if r.outcome in _STORED]:
-            await self._database.execute(_CONFIRM, receiver, *zip(*stored, strict=True))
-        if others := [
-            (r.id, r.attempt, r.outcome in _REFUSED, r.reason or r.outcome)
-            for r in receipts
-            if r.outcome not in _STORED
-        ]:
-            await self._database.execute(_SEND_BACK, receiver, *zip(*others, strict=True))
+        stored: dict[int, list[UUID]] = defaultdict(list)
+        others: dict[tuple[int, bool, str], list[UUID]] = defaultdict(list)
+        for r in receipts:
+            if r.outcome in _STORED:
+                stored[r.attempt].append(r.id)
+            else:
+                others[r.attempt, r.outcome in _REFUSED, r.reason or r.outcome].append(r.id)
+        for attempt, ids in stored.items():
+            await self._database.execute(_CONFIRM, receiver, ids, attempt)
+        for (attempt, refused, reason), ids in others.items():
+            await self._database.execute(_SEND_BACK, receiver, ids, attempt, refused, reason)
             self._announcer.loop.wake()
-            for event_id, _, refused, reason in others:
-                if refused:
-                    log.warning("dead letter", event_id=str(event_id), reason=reason)
+            for event_id in ids if refused else ():
+                log.warning("dead letter", event_id=str(event_id), reason=reason)
         if receipts:
             self._relay.write_back.answered(receiver, receipts)
 

@@ -25,14 +25,8 @@ from tidings.runtime.settings import RuntimeSettings
 
 # `after` is the row's unconfirmed predecessor, which the receiver must have stored first. It is
 # found anew for each attempt, so a predecessor that has become a dead letter holds nothing back.
+# A limit that the planner cannot see lets it keep its plan.
 _CLAIM = """
-with due as materialized (
-    select id, receiver, available_at = created_at as is_new from tidings_outbox
-    where state in ('queued', 'running', 'retryable') and not held and available_at <= now()
-        and seq > $3
-    order by seq limit $1
-    for update skip locked
-)
 update tidings_outbox as outbox
 set state = 'running', attempt = attempt + 1, claimed_at = now(),
     available_at = now() + make_interval(secs => $2),
@@ -44,9 +38,14 @@ set state = 'running', attempt = attempt + 1, claimed_at = now(),
             'outcome', case state when 'running' then 'lost' else coalesce(reason, 'published') end
         )
     end
-from due where (outbox.id, outbox.receiver) = (due.id, due.receiver)
-returning outbox.id, outbox.receiver, seq, attempt, name, catalog, traceparent, body,
-    subscribers, case when is_new then order_key end as new_about, (
+where ctid = any(array(
+    select ctid from tidings_outbox
+    where state in ('queued', 'running', 'retryable') and not held and available_at <= now()
+        and seq > $3
+    order by seq limit (select $1::integer) for update skip locked
+))
+returning id, receiver, seq, attempt, name, catalog, traceparent, body, subscribers,
+    case when attempt = 1 and reason is null then order_key end as new_about, (
     select earlier.id from tidings_outbox as earlier
     where earlier.order_key = outbox.order_key and earlier.seq < outbox.seq
         and earlier.confirmed_at is null and earlier.state <> 'dead_letter'

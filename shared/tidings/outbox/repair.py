@@ -46,27 +46,26 @@ from checked join owing on receiver = name
 """
 
 _RESEND_LOST = f"""
-with lost as materialized (
-    select id, receiver from tidings_outbox
+update tidings_outbox
+set state = 'retryable', reason = 'unanswered', published_at = null, available_at = now()
+where ctid = any(array(
+    select ctid from tidings_outbox
     where {UNCONFIRMED} and receiver = $1
         and published_at < (select lost_before from tidings_receiver where name = $1)
     order by published_at, seq limit $2 for update skip locked
-)
-update tidings_outbox as outbox
-set state = 'retryable', reason = 'unanswered', published_at = null, available_at = now()
-from lost where (outbox.id, outbox.receiver) = (lost.id, lost.receiver)
+))
 """
 
 # The row keeps its published_at, so that it is the oldest next time too.
 _PROBE = f"""
-with oldest as materialized (
-    select id, receiver from tidings_outbox where {UNCONFIRMED} and receiver = $1
-    order by published_at, seq limit 1 for update skip locked
-), counted as (
+with counted as (
     update tidings_receiver set probes = probes + 1, probed_at = now() where name = $1
 )
-update tidings_outbox as outbox set state = 'retryable', reason = 'probe', available_at = now()
-from oldest where (outbox.id, outbox.receiver) = (oldest.id, oldest.receiver)
+update tidings_outbox set state = 'retryable', reason = 'probe', available_at = now()
+where ctid = (
+    select ctid from tidings_outbox where {UNCONFIRMED} and receiver = $1
+    order by published_at, seq limit 1 for update skip locked
+)
 """
 
 _RESEND_AT_ONCE = 5000

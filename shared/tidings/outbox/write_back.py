@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
+from math import floor
 from typing import NamedTuple
 from uuid import UUID
 
@@ -17,16 +18,13 @@ log = structlog.get_logger()
 
 # The attempt fences out a stale relay, and the state one whose receipt came first.
 _WRITE_BACK = """
-update tidings_outbox as outbox
-set state = result.state::tidings_outbox_state, reason = result.reason,
-    published_at = case when result.state = 'published'
-        then coalesce(published_at, now() - make_interval(secs => result.age)) end,
-    failures = failures + (result.state = 'dead_letter')::integer,
+update tidings_outbox
+set state = $4::text::tidings_outbox_state, reason = $5,
+    published_at = case when $4 = 'published'
+        then coalesce(published_at, now() - make_interval(secs => $6)) end,
+    failures = failures + ($4 = 'dead_letter')::integer,
     available_at = now() + make_interval(secs => $7)
-from unnest($1::uuid[], $2::text[], $3::integer[], $4::text[], $5::text[], $6::float8[])
-    as result (id, receiver, attempt, state, reason, age)
-where (outbox.id, outbox.receiver) = (result.id, result.receiver)
-    and outbox.attempt = result.attempt and outbox.state = 'running'
+where id = any($1::uuid[]) and receiver = $2 and attempt = $3 and state = 'running'
 """
 
 _MOST_PATIENCE_SECONDS = 3
@@ -40,7 +38,8 @@ class Result(NamedTuple):
 
 PUBLISHED = Result("published")
 
-_Values = tuple[UUID, str, int, str, str | None, float]
+_Alike = dict[tuple[str, int, Result, float], list[UUID]]
+"""Rows by their receiver, attempt and result, and by the seconds since they were sent."""
 
 
 class WriteBack:
@@ -58,14 +57,14 @@ class WriteBack:
 
     async def record(self, results: Iterable[tuple[Row, Result]], retry_seconds: float) -> None:
         now = time.monotonic()
-        values: list[_Values] = []
+        alike: _Alike = defaultdict(list)
         for row, result in results:
-            send = row["id"], row["receiver"], row["attempt"]
-            if result is PUBLISHED and now < self._answering_until[row["receiver"]]:
+            send = event_id, receiver, attempt = row["id"], row["receiver"], row["attempt"]
+            if result is PUBLISHED and now < self._answering_until[receiver]:
                 self._unmarked[send] = now
             else:
-                values.append((*send, *result, 0))
-        await self._write(values, retry_seconds)
+                alike[receiver, attempt, result, 0].append(event_id)
+        await self._write(alike, retry_seconds)
 
     def answered(self, receiver: str, receipts: Sequence[Receipt]) -> None:
         """Call it once the receipts are applied."""
@@ -80,9 +79,11 @@ class WriteBack:
         before = now if self.loop.stopping else now - self._patience
         overdue = takewhile(lambda item: item[1] <= before, self._unmarked.items())
         taken = list(islice(overdue, _AT_ONCE))
-        for send, _ in taken:
-            del self._unmarked[send]
-        await self._write([(*send, *PUBLISHED, now - at) for send, at in taken], 0)
+        alike: _Alike = defaultdict(list)
+        for (event_id, receiver, attempt), at in taken:
+            del self._unmarked[event_id, receiver, attempt]
+            alike[receiver, attempt, PUBLISHED, floor((now - at) * 10) / 10].append(event_id)
+        await self._write(alike, 0)
         return len(taken) == _AT_ONCE
 
     async def _finish(self) -> None:
@@ -90,12 +91,10 @@ class WriteBack:
         while await self.run_once():
             pass
 
-    async def _write(self, values: list[_Values], retry_seconds: float) -> None:
-        if not values:
-            return
-        # In id order, like the confirmer, which may be updating the same rows.
-        values.sort(key=lambda value: value[0].bytes)
-        await self._database.execute(_WRITE_BACK, *zip(*values, strict=True), retry_seconds)
-        for event_id, _, _, state, reason, _ in values:
-            if state == "dead_letter":
-                log.warning("dead letter", event_id=str(event_id), reason=reason)
+    async def _write(self, alike: _Alike, retry_seconds: float) -> None:
+        for (receiver, attempt, result, age), ids in alike.items():
+            await self._database.execute(
+                _WRITE_BACK, ids, receiver, attempt, *result, age, retry_seconds
+            )
+            for event_id in ids if result.state == "dead_letter" else ():
+                log.warning("dead letter", event_id=str(event_id), reason=result.reason)
