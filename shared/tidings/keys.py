@@ -19,5 +19,7 @@ def digest(*parts: object) -> str:
 
     Each part is written as `<characters>:<text>`, so that no two lists share an encoding.
     """
-    encoded = "".join([f"{len(text)}:{text}" for text in map(str, parts)])
+    encoded = ""
+    for text in map(str, parts):
+        encoded += f"{len(text)}:{text}"
     return hashlib.sha256(encoded.encode("utf-8", "surrogatepass")).hexdigest()[:32]

@@ -76,7 +76,7 @@ def upgrade() -> None:
             where position is null and audience = 'internal';
 
         -- Batches travel as arrays of these, at less than half the cost of an array per column.
-        create type growth as (key uuid, added bigint, head_tag bigint);
+        create type place as (key uuid, number bigint, tag bigint);
         create type new_event as (
             head integer, behind integer, tag bigint, visible_at timestamptz, id uuid, stream uuid,
             command_key uuid, fact_key uuid, content_key uuid, emitted_at timestamptz, name text,
@@ -134,5 +134,5 @@ def upgrade() -> None:
 
 def downgrade() -> None:
     run_sql("drop table refusal, waiting_event, subscription, duplicate, event, stream, catalog;")
-    run_sql("drop type new_event, growth;")
+    run_sql("drop type new_event, place;")
     downgrade_library(to=0)

@@ -3,13 +3,14 @@
 import base64
 import re
 import struct
-from typing import NamedTuple
+
+import msgspec
 
 _LAYOUT = struct.Struct(">8sqq")
 _CURSOR = re.compile(r"[A-Za-z0-9_-]{32}")
 
 
-class Position(NamedTuple):
+class Position(msgspec.Struct, frozen=True, gc=False):
     number: int
     tag: int
     """Random, and stored with the entry. After a restore the same number has another tag."""
@@ -20,7 +21,8 @@ BEGINNING = Position(0, 0)
 
 def write_cursor(stream: str, position: Position) -> bytes:
     """`stream` is the stream's key: 32 hex digits."""
-    return base64.urlsafe_b64encode(_LAYOUT.pack(bytes.fromhex(stream[:16]), *position))
+    packed = _LAYOUT.pack(bytes.fromhex(stream[:16]), position.number, position.tag)
+    return base64.urlsafe_b64encode(packed)
 
 
 def read_cursor(stream: str, cursor: str) -> Position | None:

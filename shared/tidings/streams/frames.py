@@ -12,17 +12,14 @@ def frame(event: str, cursor: bytes, data: str) -> bytes:
 
 
 def entry_frames(stream: str, entries: list[Entry], wrapped: bool) -> bytes:
-    return b"".join(
-        [
-            frame(
-                event,
-                write_cursor(stream, position),
-                f'{{{wrapper}"payloadSummary":{data}}}' if wrapped and wrapper else data,
-            )
-            for position, event, data, wrapper in entries
-            if event
-        ]
-    )
+    chunks = []
+    for entry in entries:
+        if entry.event:
+            data = entry.data
+            if wrapped and entry.wrapper:
+                data = f'{{{entry.wrapper}"payloadSummary":{data}}}'
+            chunks.append(frame(entry.event, write_cursor(stream, entry.position), data))
+    return b"".join(chunks)
 
 
 def opening_frames(stream: str, position: Position, reset: Reset | None, retry_ms: int) -> bytes:

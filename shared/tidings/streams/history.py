@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from tidings.streams.cursors import Position
 
@@ -17,7 +19,7 @@ class Reset(StrEnum):
     """The store has no such position: it was restored from a backup."""
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, gc=False):
     position: Position
     event: str | None
     """The frame's `event:`. None for a tombstone, which has a position and no frame."""
@@ -27,7 +29,7 @@ class Entry(NamedTuple):
     """For `?format=envelope`: JSON members, each with its comma, that go before the data."""
 
 
-class Excerpt(NamedTuple):
+class Excerpt(msgspec.Struct, gc=False):
     floor: Position
     """The last position that was pruned."""
     head: Position
@@ -48,9 +50,9 @@ class Excerpt(NamedTuple):
     def reset_for(self, position: Position) -> Reset | None:
         if position.number < self.floor.number:
             return Reset.PRUNED
-        if position in (self.floor, self.head) or (self.entries and position == self.entries[0][0]):
+        if self.entries and position == self.entries[0].position:
             return None
-        return Reset.DIVERGED
+        return None if position in (self.floor, self.head) else Reset.DIVERGED
 
 
 class History(Protocol):

@@ -154,29 +154,39 @@ class Hub:
             wanted = list(groups)
             limit = min(_ENTRIES_PER_PAGE, _ENTRIES_PER_READ // len(wanted)) + 1
             for index, excerpt in (await self._history.read(wanted, limit)).items():
-                self._hand_over(*wanted[index], excerpt, groups[wanted[index]])
+                stream, position = key = wanted[index]
+                self._hand_over(stream, position, excerpt, groups[key])
         return bool(self._due)
 
     def _hand_over(
         self, stream: str, position: Position, excerpt: Excerpt, followers: list[Follower]
     ) -> None:
+        entries = excerpt.entries
         if reason := excerpt.reset_for(position):
             reached = excerpt.after_reset
-            chunks = dict.fromkeys((False, True), reset_frame(stream, reached, reason))
         else:
-            entries = [e for e in excerpt.entries if e.position.number > position.number]
+            entries = (
+                entries[1:]
+                if entries and entries[0].position.number <= position.number
+                else entries
+            )
             reached = entries[-1].position if entries else position
-            formats = {follower.wrapped for follower in followers}
-            chunks = {wrapped: entry_frames(stream, entries, wrapped) for wrapped in formats}
+        chunks: dict[bool, bytes] = {}
         for follower in followers:
             if follower.ended:
                 continue
             follower.position = reached
-            if chunk := chunks[follower.wrapped]:
+            if (chunk := chunks.get(follower.wrapped)) is None:
+                chunk = chunks[follower.wrapped] = (
+                    reset_frame(stream, reached, reason)
+                    if reason
+                    else entry_frames(stream, entries, follower.wrapped)
+                )
+            if chunk:
                 follower.give(chunk)
             if excerpt.ends_at(reached):
                 follower.end()
-            elif reached not in (position, excerpt.head):
+            elif reached != excerpt.head and reached != position:
                 self._plan_read(follower)
 
     def _plan_read(self, follower: Follower) -> None:

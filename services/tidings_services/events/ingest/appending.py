@@ -14,7 +14,7 @@ from tidings.database.pool import Queries
 from tidings.database.signals import Signals
 from tidings.outbox.writing import OUTBOX_SIGNAL
 from tidings_services.events.ingest.judging import Candidate
-from tidings_services.events.ingest.sequences import GROW, Growth, Place
+from tidings_services.events.ingest.sequences import GROW, Growth, Spot
 from tidings_services.events.ingest.subscriptions import ACTIVE, hand_on
 
 # Round trips are most of what a lone event costs, so this is one statement.
@@ -89,7 +89,7 @@ def _is_shown(event: Candidate, now: datetime | None) -> bool:
     return event.audience is not Audience.INTERNAL and (not at or (now is not None and at <= now))
 
 
-def _row(event: Candidate, place: Place | tuple[None, None, None]) -> tuple[Any, ...]:
+def _row(event: Candidate, place: Spot | tuple[None, None, None]) -> tuple[Any, ...]:
     """A `new_event`."""
     envelope = event.envelope
     return (

@@ -24,7 +24,7 @@ select max(at) from locked
 GROW = """
 grown as (
     insert into stream (key, head, head_tag)
-    select growth.* from allowed, unnest($1::growth[]) as growth
+    select growth.* from allowed, unnest($1::place[]) as growth
     on conflict (key) do update set head = stream.head + excluded.head, head_tag = excluded.head_tag
     returning key, head, has_channels, clock_timestamp() as at
 ), ends as materialized (
@@ -35,7 +35,7 @@ grown as (
 """
 """Locks and lengthens the sequences of a `Growth`, if the statement's `allowed` has a row."""
 
-Place = tuple[int, int, int]
+Spot = tuple[int, int, int]
 """An index into `ends.heads`, how far before that head the position lies, and its tag."""
 
 
@@ -56,7 +56,7 @@ class Growth:
         self._tags: dict[str, int] = {}
         self._enqueued = False
 
-    def place(self, stream: str) -> Place:
+    def place(self, stream: str) -> Spot:
         left = self._left[stream] = self._left[stream] - 1
         tag = self._tags[stream] = random.getrandbits(63)
         return self._indexes[stream], left, tag

@@ -6,21 +6,22 @@ from tidings.database.pool import Database
 from tidings.streams.cursors import Position
 from tidings.streams.history import Entry, Excerpt
 
+# Parameters that the planner cannot see let it keep its plan, which takes longer than the read.
 _READ = """
 with moved as materialized (
     select wanted.index - 1 as index, wanted.key, wanted.number,
         coalesce(floor, 0) as floor, coalesce(floor_tag, 0) as floor_tag,
-        coalesce(head, 0) as head, coalesce(head_tag, 0) as head_tag
-    from unnest($1::uuid[], $2::bigint[], $3::bigint[])
-        with ordinality as wanted (key, number, tag, index)
-    left join stream using (key)
+        coalesce(head, 0) as head, coalesce(head_tag, 0) as head_tag,
+        (select tag from event where stream = wanted.key and position = wanted.number)
+    from unnest((select $1::place[])) with ordinality as wanted (key, number, tag, index)
+    left join lateral (select * from stream where key = wanted.key limit 1) as stream on true
     where (coalesce(head, 0), coalesce(head_tag, 0)) <> (wanted.number, wanted.tag)
 )
-select index, floor, floor_tag, head, head_tag, entry.* from moved left join lateral (
+select index, floor, floor_tag, head, head_tag, moved.tag, entry.* from moved left join lateral (
     select position, tag, case when payload is not null then event_type end, payload,
         concat('"id":"', id, '","name":"', name, '","sourceRevision":', source_revision, ',')
-    from event where stream = moved.key and position >= moved.number
-    order by position limit $4
+    from event where stream = moved.key and position > moved.number
+    order by position limit (select $2::integer)
 ) as entry on true
 order by index, position
 """
@@ -31,17 +32,15 @@ class StoredEvents:
         self._database = database
 
     async def read(self, wanted: Sequence[tuple[str, Position]], limit: int) -> dict[int, Excerpt]:
-        rows = await self._database.fetch(
-            _READ,
-            [key for key, _ in wanted],
-            [position.number for _, position in wanted],
-            [position.tag for _, position in wanted],
-            limit,
-        )
+        places = [(key, position.number, position.tag) for key, position in wanted]
         excerpts: dict[int, Excerpt] = {}
-        for index, floor, floor_tag, head, head_tag, number, tag, event, data, wrapper in rows:
+        for row in await self._database.fetch(_READ, places, limit - 1):
+            index, floor, floor_tag, head, head_tag, its_tag, number, tag, event, data, wrap = row
             if index not in excerpts:
                 excerpts[index] = Excerpt(Position(floor, floor_tag), Position(head, head_tag), [])
+                if its_tag is not None:  # The reader has had this one, and needs only its tag.
+                    first = Entry(Position(places[index][1], its_tag), None, "")
+                    excerpts[index].entries.append(first)
             if number is not None:
-                excerpts[index].entries.append(Entry(Position(number, tag), event, data, wrapper))
+                excerpts[index].entries.append(Entry(Position(number, tag), event, data, wrap))
         return excerpts
