@@ -1,5 +1,6 @@
 """A connection pool on which nothing waits for ever."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Protocol
@@ -101,7 +102,8 @@ class Database:
     @asynccontextmanager
     async def _acquired(self) -> AsyncIterator[Queries]:
         try:
-            connection = await self._pool.acquire(timeout=ACQUIRE_SECONDS)
+            async with asyncio.timeout(ACQUIRE_SECONDS):  # The pool's own costs a task.
+                connection = await self._pool.acquire()
         except (OSError, asyncpg.PostgresError) as error:
             raise Unavailable(f"PostgreSQL: {str(error) or 'no connection in time'}") from error
         try:
@@ -115,7 +117,7 @@ class Database:
                 raise Unavailable("PostgreSQL: the connection was lost") from error
             raise
         finally:
-            await self._pool.release(connection)
+            await self._pool.release(connection, timeout=ACQUIRE_SECONDS)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Queries]:

@@ -20,13 +20,19 @@ from tidings_services.events.ingest.subscriptions import ACTIVE, hand_on
 # Round trips are most of what a lone event costs, so this is one statement.
 _APPEND = f"""
 with new as materialized (select * from unnest($2::new_event[])), allowed as materialized (
-    select where $3::uuid[] is null or (
+    select where ($3::uuid[] is null or (
         cardinality($3) = (select count(*) from event where id = any($3))
         and not exists (select from new, lateral (
             select from waiting_event where after = new.id
             union all select from waiting_event where id = new.id
         ) as waiting where exists (select from waiting_event))
-    )
+    )) and ($4::text[] is null or not exists (
+        select from unnest($1::place[]) as growth, lateral (
+            select from stream where key = growth.key and has_channels limit 1
+        ) as reached
+        union all select from subscription, unnest($4) as name
+        where active and name like replace(pattern, '*', '%')
+    ))
 ), {GROW}, placed as (
     insert into event (
         position, tag, visible_at, id, stream, command_key, fact_key, content_key, emitted_at,
@@ -61,17 +67,29 @@ class Appending:
             for event, is_shown in zip(events, shown, strict=True)
         ]
         self._handed_on = False
+        self.followed = False
+        """An owner had a webhook or a mail address, or a service subscribed."""
 
-    async def write(self, connection: Queries, *, if_after: Collection[UUID] | None = None) -> bool:
-        """With `if_after`, it writes only if those are stored and no early event is involved."""
+    async def write(
+        self, connection: Queries, *, if_after: Collection[UUID] | None = None, alone: bool = False
+    ) -> bool:
+        """Returns whether it wrote. With `if_after`, it writes only if those events are stored
+        and no early one is involved. If `alone`, only if no webhook, mail or subscriber can
+        follow: it is then one statement, and needs no transaction."""
         if not self._events:
             return True
-        stored = None if if_after is None else list(if_after)
-        written = await connection.fetchrow(_APPEND, self._growth.rows(), self._rows, stored)
-        if written:
+        written = await connection.fetchrow(
+            _APPEND,
+            self._growth.rows(),
+            self._rows,
+            None if if_after is None else [*if_after],
+            [*{event.envelope.name for event in self._events}] if alone else None,
+        )
+        if written and not alone:
             with_channels, subscriptions = written
             await self._growth.queue_deliveries(connection, with_channels)
             self._handed_on = await hand_on(connection, subscriptions, self._events)
+            self.followed = bool(with_channels) or self._handed_on
         return bool(written)
 
     def announce(self, signals: Signals) -> None:

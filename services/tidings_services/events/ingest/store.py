@@ -28,13 +28,14 @@ class Store:
     def __init__(self, database: Database, signals: Signals) -> None:
         self._database = database
         self._signals = signals
+        # The last batch is the guess for the next: a wrong one costs a statement.
         self._all_were_new = True
+        self._was_followed = False
 
     async def add(self, candidates: Sequence[Candidate]) -> list[Stored | Refusal]:
         """Each candidate's fate, once committed. Raises only if nothing can be stored now."""
         if not candidates:
             return []
-        # Duplicates and early events come in runs, during which trying would be wasted work.
         if self._all_were_new:
             with suppress(*_RACES, *_BAD_VALUES):
                 if await self._add_if_all_new(candidates):
@@ -52,12 +53,16 @@ class Store:
         """The usual case needs no look-up: a known key violates a unique index."""
         if any(candidate.envelope.visible_at for candidate in batch):
             return False
-        appending = Appending(batch)
-        async with self._database.transaction() as connection:
-            if not await appending.write(connection, if_after=predecessors_of(batch)):
+        appending, database, alone = Appending(batch), self._database, not self._was_followed
+        async with database.connection() if alone else database.transaction() as connection:
+            if not await appending.write(connection, if_after=predecessors_of(batch), alone=alone):
                 return False
-        appending.announce(self._signals)
+        self._committed(appending)
         return True
+
+    def _committed(self, appending: Appending) -> None:
+        appending.announce(self._signals)
+        self._was_followed = appending.followed
 
     async def _add_by_halves(self, candidates: Sequence[Candidate]) -> list[Stored | Refusal]:
         """Finds the events that PostgreSQL will never take, and stores the others."""
@@ -102,7 +107,7 @@ class Store:
             await appending.write(connection)
             if len(fresh) < len(batch):
                 await _note_duplicates(connection, batch, fates)
-        appending.announce(self._signals)
+        self._committed(appending)
         return fates
 
 
