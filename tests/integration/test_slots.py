@@ -21,9 +21,10 @@ service = replace(shop.service, jobs=[Call])
 
 
 async def claim_all(runtime, places=100):
+    claimer = slots.SlotClaimer(runtime.queue_database, "calls", ["shop.call"])
     claimed, more = [], True
     while more and (room := places - len(claimed)):
-        jobs, more = await slots.claim(runtime.queue_database, "calls", ["shop.call"], room, 30)
+        jobs, more = await claimer.claim(room, 30)
         claimed += jobs
     return claimed
 
@@ -81,3 +82,13 @@ async def test_a_shared_slot_goes_to_whoever_has_least_of_it(system):
         newcomer = await tx.enqueue(Call(host="d"))
     await table.record(runtime.database, [results.succeeded(min(claimed))])
     assert [job.id for job in await claim_all(runtime)] == [newcomer]
+
+
+async def test_a_parked_job_is_found_behind_more_full_slots_than_one_claim_looks_at(system):
+    runtime = await system.open(service)
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many([Call(host=f"a{n}") for n in range(1200)])
+        last = await tx.enqueue_many([Call(host="z", region="us")] * 3)
+    [first, _] = [job for job in await claim_all(runtime) if job.id in last]
+    await table.record(runtime.database, [results.succeeded(first)])
+    assert [job.id for job in await claim_all(runtime)] == last[2:]

@@ -11,7 +11,7 @@ from datetime import datetime
 
 import msgspec
 
-from tidings.database.pool import Database, Queries
+from tidings.database.pool import Database, Queries, Row
 from tidings.jobs import table
 from tidings.jobs.kinds import Job
 from tidings.jobs.table import Claimed
@@ -22,14 +22,15 @@ _ONE_CLAIM_AT_A_TIME = "select pg_advisory_xact_lock(hashtext('tidings slots ' |
 _IS_PARKED = "lane = 'parked' and state in ('pending', 'retryable')"
 _IN_USE_AND_PARKED = f"""
 with recursive parked as (
-    (select slots, run_at from tidings_job where {_IS_PARKED} order by slots, run_at limit 1)
+    (select slots, run_at from tidings_job where {_IS_PARKED} and slots > $2
+     order by slots, run_at limit 1)
     union all
     select next.* from parked, lateral (
         select slots, run_at from tidings_job where {_IS_PARKED} and slots > parked.slots
         order by slots, run_at limit 1
     ) as next
 )
-select slots, 0 from parked where run_at <= now()
+(select slots, 0 from parked where run_at <= now() limit $3)
 union all
 select slots, count(*) from tidings_job
 where state = 'running' and kind = any($1::text[]) and slots is not null group by slots
@@ -77,35 +78,57 @@ class _Usage:
         return sorted((self._running[name] for name in _decode(slots or "{}")), reverse=True)
 
 
-async def claim(
-    database: Database, queue: str, kinds: Collection[str], room: int, lease: float
-) -> tuple[list[Claimed], bool]:
-    """The jobs that were claimed, and whether another pass may find more at once."""
-    async with database.transaction() as connection:
-        await connection.execute(_ONE_CLAIM_AT_A_TIME, queue)
-        usage = _Usage()
-        groups = await connection.fetch(_IN_USE_AND_PARKED, [*kinds])
-        for slots, running in groups:
-            usage.add(slots, running)
-        rooms = {slots: usage.room(slots, room) for slots, running in groups if not running}
-        opened = {slots: free for slots, free in rooms.items() if free > 0}
-        candidates = await connection.fetch(
-            _CANDIDATES, [*kinds], [*opened], [*opened.values()], _LOOK_AHEAD
-        )
-        # When the queue or a shared slot is nearly full, whoever has least of it goes first.
-        candidates.sort(key=lambda job: (usage.load(job["slots"]), job["run_at"], job["id"]))
-        chosen: list[int] = []
-        denied = []
-        for job_id, slots, _, parked in candidates:
-            if usage.room(slots, room - len(chosen)) <= 0:
-                denied += [] if parked else [job_id]
-            elif len(chosen) < room:
-                usage.add(slots)
-                chosen.append(job_id)
-        if denied:
-            await connection.execute(_PARK, denied)
-        claimed = await table.start(connection, chosen, lease) if chosen else []
-    return claimed, len(chosen) == room or len(candidates) >= _LOOK_AHEAD
+class SlotClaimer:
+    def __init__(self, database: Database, queue: str, kinds: Collection[str]) -> None:
+        self._database = database
+        self._queue = queue
+        self._kinds = [*kinds]
+        self._looked_through = ""
+        """Each claim looks at only so many sets of slots with parked jobs. The next goes on."""
+
+    async def claim(self, room: int, lease: float) -> tuple[list[Claimed], bool]:
+        """The jobs that were claimed, and whether another pass may find more at once."""
+        async with self._database.transaction() as connection:
+            await connection.execute(_ONE_CLAIM_AT_A_TIME, self._queue)
+            usage, parked = await self._survey(connection)
+            rooms = {slots: usage.room(slots, room) for slots in parked}
+            opened = {slots: free for slots, free in rooms.items() if free > 0}
+            candidates = await connection.fetch(
+                _CANDIDATES, self._kinds, [*opened], [*opened.values()], _LOOK_AHEAD
+            )
+            chosen, denied = _choose(candidates, usage, room)
+            if denied:
+                await connection.execute(_PARK, denied)
+            claimed = await table.start(connection, chosen, lease) if chosen else []
+        more = len(chosen) == room or len(candidates) >= _LOOK_AHEAD
+        return claimed, more or bool(self._looked_through)
+
+    async def _survey(self, connection: Queries) -> tuple[_Usage, list[str]]:
+        usage, parked = _Usage(), []
+        for slots, running in await connection.fetch(
+            _IN_USE_AND_PARKED, self._kinds, self._looked_through, _LOOK_AHEAD
+        ):
+            if running:
+                usage.add(slots, running)
+            else:
+                parked.append(slots)
+        self._looked_through = parked[-1] if len(parked) == _LOOK_AHEAD else ""
+        return usage, parked
+
+
+def _choose(candidates: list[Row], usage: _Usage, room: int) -> tuple[list[int], list[int]]:
+    """The jobs to start, and those to park."""
+    # When the queue or a shared slot is nearly full, whoever has least of it goes first.
+    candidates.sort(key=lambda job: (usage.load(job["slots"]), job["run_at"], job["id"]))
+    chosen: list[int] = []
+    denied = []
+    for job_id, slots, _, parked in candidates:
+        if usage.room(slots, room - len(chosen)) <= 0:
+            denied += [] if parked else [job_id]
+        elif len(chosen) < room:
+            usage.add(slots)
+            chosen.append(job_id)
+    return chosen, denied
 
 
 async def postpone(connection: Queries, like: Job, until: datetime) -> None:

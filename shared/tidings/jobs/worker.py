@@ -10,11 +10,12 @@ import structlog
 from opentelemetry.trace import SpanKind, StatusCode
 
 from tidings import tracing
-from tidings.jobs import endings, results, slots, table
+from tidings.jobs import endings, results, table
 from tidings.jobs.attempt import Attempt
 from tidings.jobs.kinds import Job, has_slots, policy_of
 from tidings.jobs.outcomes import FAILURES, Discard, JobState, Outcome, Retry, StaleAttempt
 from tidings.jobs.recorder import Recorder
+from tidings.jobs.slots import SlotClaimer
 from tidings.jobs.table import Result
 from tidings.runtime.loops import Loop
 
@@ -43,8 +44,8 @@ class Worker:
         self._kinds = kinds
         self._concurrency = concurrency
         self._lane = lane
-        self._queue = queue
-        self._has_slots = lane == "queue" and any(map(has_slots, kinds.values()))
+        with_slots = lane == "queue" and any(map(has_slots, kinds.values()))
+        self._slots = SlotClaimer(runtime.queue_database, queue, kinds) if with_slots else None
         self._claimed_at = 0.0
         self._database = runtime.add_database(min(concurrency, runtime.jobs.settings.job_pool_size))
         self._backlog = False
@@ -75,8 +76,8 @@ class Worker:
 
     async def _claim(self, room: int) -> tuple[list[table.Claimed], bool]:
         database, lease = self._runtime.queue_database, self._runtime.jobs.lease
-        if self._has_slots:
-            return await slots.claim(database, self._queue, self._kinds, room, lease)
+        if self._slots:
+            return await self._slots.claim(room, lease)
         claimed = await table.claim(database, self._kinds, room, lease, self._lane)
         return claimed, len(claimed) == room
 
