@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from nats.js.api import DiscardPolicy
@@ -13,6 +14,8 @@ from tidings import Fact, Resource
 from tidings.broker import subjects
 from tidings.broker.receipts import Outcome, Receipt
 from tidings.errors import Unavailable
+from tidings.keys import new_id
+from tidings.outbox.confirmer import Confirmer
 
 STREAM = subjects.EVENTS_STREAM
 
@@ -188,6 +191,48 @@ async def test_a_receipt_that_overtakes_the_write_back_stands(source, jetstream)
     await source.confirmer.apply("events", [Receipt(event_id, 1, Outcome.BLOCKED, "credential")])
     await source.relay.send(claimed)
     assert await rows(source) == [("dead_letter", 1, 1, "credential")]
+
+
+async def test_while_receipts_come_only_the_unanswered_rows_are_marked_published(system, jetstream):
+    source = await system.open("shop", relay_lease_seconds=10)
+    first, answered, _ = [(await emit(source, OrderChanged()))[0] for _ in range(3)]
+    claimed = await source.relay.claim()
+    await source.confirmer.apply("events", [Receipt(first, 1, Outcome.ACCEPTED)])
+    await source.relay.send(claimed)
+    await source.confirmer.apply("events", [Receipt(answered, 1, Outcome.ACCEPTED)])
+
+    async def marked():
+        await source.relay.write_back.run_once()
+        return await rows(source, "state::text") == [("published",)] * 3
+
+    await eventually(marked)
+    [*_, (confirmed_at, sent_at, marked_at)] = await rows(
+        source, "confirmed_at, published_at, available_at"
+    )
+    assert confirmed_at is None
+    assert marked_at - sent_at >= timedelta(seconds=1.9), "repair goes by the time of the send"
+
+
+async def test_a_relay_that_stops_leaves_no_row_running(system, jetstream):
+    replica = await system.start("shop", repair_seconds=60)
+    await replica.runtime.confirmer.apply("events", [Receipt(new_id(), 1, Outcome.ACCEPTED)])
+    await emit(replica.runtime, OrderChanged())
+    await eventually(lambda: messages(jetstream))
+    await replica.stop()
+    database = await system.database("shop")
+    assert await database.fetchval("select state::text from tidings_outbox") == "published"
+
+
+async def test_a_receipt_reads_only_its_own_row_of_a_table_without_statistics(source):
+    ids = await emit_steps(source, range(2000))
+    read = "select pg_stat_get_xact_tuples_returned('tidings_outbox_pkey'::regclass)"
+    async with source.queue_database.transaction() as connection:
+        confirmer = Confirmer(
+            connection, source.broker, source.relay, source.announcer, source.settings
+        )
+        before = await connection.fetchval(read)
+        await confirmer.apply("events", [Receipt(i, 1, Outcome.ACCEPTED) for i in ids[:500]])
+        assert await connection.fetchval(read) - before == 500
 
 
 async def test_each_message_names_its_unconfirmed_predecessor(source, jetstream):

@@ -137,6 +137,7 @@ async def test_early_events_are_not_confirmed_and_follow_their_predecessor(event
     async with follow(events.client()) as stream:
         assert await wire.send(third, after=second["id"]) == "early"
         assert await wire.send(second, after=first["id"]) == "early"
+        assert await wire.send(envelope(owner=Owner("acme", "bob"))) == "accepted"
         assert await wire.send(first) == "accepted"
         assert await stream.values("step", 3) == [1, 2, 3]
     assert await wire.send(second) == "duplicate"
@@ -174,6 +175,7 @@ async def test_replicas_storing_the_same_events_at_once_leave_no_gap_and_no_doub
 async def test_an_early_copy_goes_when_its_event_is_stored_without_its_predecessor(wire, store):
     event = envelope()
     assert await wire.send(event, after=str(new_id())) == "early"
+    assert await wire.send(envelope()) == "accepted"
     assert await wire.send(event) == "accepted"
     assert await store.fetchval("select count(*) from waiting_event") == 0
 

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import sys
 import threading
 from pathlib import Path
 
@@ -157,7 +158,12 @@ def test_a_bad_manifest_line_is_named_with_its_rule_and_no_value(root, fields, r
         (b'["private"]', "it is not one valid JSON object"),
         (b'{"id": "private\xe9"}', "it is not UTF-8 text"),
         (json.dumps(ITEM).encode("utf-16"), "it is not UTF-8 text"),
-        (b'{"x":' + b"[" * 60_000, "it is nested too deeply"),
+        (  # From 3.14 the limit is the stack's size, which the longest line does not reach.
+            b'{"x":' + b"[" * 60_000,
+            "it is nested too deeply"
+            if sys.version_info < (3, 14)
+            else "it is not one valid JSON object",
+        ),
         (json.dumps(ITEM).encode(), "id repeats that of line 1"),
     ],
     ids=["broken", "array", "latin-1", "utf-16", "nested", "repeated"],

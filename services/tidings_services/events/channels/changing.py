@@ -15,7 +15,7 @@ where key = $1
 
 @asynccontextmanager
 async def changing_channels(runtime: Runtime, stream: str) -> AsyncIterator[Transaction]:
-    """Under the stream's lock, so that each event is stored wholly before or after the change."""
+    """Under the stream's lock, so that each event sees the channels before or after the change."""
     async with runtime.transaction() as tx:
         await tx.execute(_LOCK, stream)
         yield tx

@@ -19,7 +19,7 @@ from tidings_services.events.ingest.subscriptions import ACTIVE, hand_on
 
 # Round trips are most of what a lone event costs, so this is one statement.
 _APPEND = f"""
-with new as materialized (select * from unnest($2::new_event[])), allowed as materialized (
+with new as materialized (select * from unnest((select $2::new_event[]))), allowed as materialized (
     select where ($3::uuid[] is null or (
         cardinality($3) = (select count(*) from event where id = any($3))
         and not exists (select from new, lateral (
