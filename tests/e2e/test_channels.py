@@ -1,9 +1,12 @@
+from urllib.parse import urlsplit
+
 from standardwebhooks import Webhook
 
 from tests.harness.mail import MailServer, subscribe
 from tests.harness.market import govern, publish
 from tests.harness.shop import emit_steps
 from tests.harness.sse import follow
+from tests.harness.waiting import eventually
 from tests.harness.webhooks import HANG, LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
 
 
@@ -44,3 +47,38 @@ async def test_a_kill_in_mid_delivery_loses_nothing_and_repeats_the_id(system):
     alice = (await system.start("events", **LOOPBACK)).client()
     await deliveries(alice, f"{WEBHOOKS}/{added['id']}", "succeeded")
     assert [request.headers["webhook-id"] for request in receiver.requests] == [str(event_id)] * 2
+
+
+async def test_an_event_that_waits_for_a_new_endpoints_commit_is_sent_to_it(system):
+    events, receiver = await system.start("events", **LOOPBACK), await Receiver.start(system)
+    shop = (await (await system.start("shop")).connected()).runtime
+    await add_webhook(events.client(), receiver.url)
+    database = await system.database("events")
+    await database.execute("update stream set has_channels = false")
+    waits = """
+    select count(*) from pg_stat_activity
+    where datname = current_database() and wait_event_type = 'Lock' and query like '%new_event%'
+    """
+    async with database.acquire() as adding, adding.transaction():
+        await adding.execute("update stream set has_channels = true")
+        [event_id] = await emit_steps(shop, [1])
+        await eventually(lambda: database.fetchval(waits))
+    [request] = await receiver.received(1)
+    assert request.headers["webhook-id"] == str(event_id)
+
+
+async def test_the_whole_path_works_as_it_does_behind_a_transaction_pooler(system):
+    async def start(name, **settings):
+        url = await system.database_url(name)
+        direct = f"{url}?direct={urlsplit(url).netloc.rpartition('@')[2]}"
+        return await (await system.start(name, database_url=direct, **settings)).connected()
+
+    events, receiver = await start("events", **LOOPBACK), await Receiver.start(system)
+    shop = (await start("shop")).runtime
+    async with follow(events.client()) as stream:
+        await emit_steps(shop, [1])
+        await system.drained("shop")
+        await add_webhook(events.client(), receiver.url)
+        await emit_steps(shop, [2])
+        assert await stream.values("step", 2) == [1, 2]
+    assert [request.json["data"]["step"] for request in await receiver.received(1)] == [2]

@@ -20,11 +20,11 @@ class Call(Job, name="shop.call", queue="calls"):
 service = replace(shop.service, jobs=[Call])
 
 
-async def claim_all(runtime, places=100):
+async def claim_all(runtime, places=100, running=()):
     claimer = slots.SlotClaimer(runtime.queue_database, "calls", ["shop.call"])
     claimed, more = [], True
     while more and (room := places - len(claimed)):
-        jobs, more = await claimer.claim(room, 30)
+        jobs, more = await claimer.claim(room, 30, [job.id for job in (*running, *claimed)])
         claimed += jobs
     return claimed
 
@@ -67,10 +67,10 @@ async def test_busy_slots_leave_a_place_for_an_idle_one_behind_their_backlog(sys
     calls = [Call(host=f"{region}{n}", region=region) for region in "abcdefgh" for n in range(3)]
     async with runtime.transaction() as tx:
         await tx.enqueue_many(calls * 50)
-    places = 8 * 5 - len(await claim_all(runtime, 8 * 5))
+    running = await claim_all(runtime, 8 * 5)
     async with runtime.transaction() as tx:
         newcomer = await tx.enqueue(Call(host="new", region="new"))
-    assert [job.id for job in await claim_all(runtime, places)] == [newcomer]
+    assert [job.id for job in await claim_all(runtime, 8 * 5 - len(running), running)] == [newcomer]
 
 
 async def test_a_shared_slot_goes_to_whoever_has_least_of_it(system):
@@ -92,3 +92,10 @@ async def test_a_parked_job_is_found_behind_more_full_slots_than_one_claim_looks
     [first, _] = [job for job in await claim_all(runtime) if job.id in last]
     await table.record(runtime.database, [results.succeeded(first)])
     assert [job.id for job in await claim_all(runtime)] == last[2:]
+
+
+async def test_replicas_with_one_place_each_fill_a_slot_together(system):
+    runtime = await system.open(service)
+    async with runtime.transaction() as tx:
+        await tx.enqueue_many([Call(host="a")] * 3)
+    assert [len(await claim_all(runtime, places=1)) for _ in range(3)] == [1, 1, 0]

@@ -1,8 +1,8 @@
 """Claims jobs that need slots, such as four per endpoint, with the limits held across replicas.
 
 A due job that finds a slot full is parked, out of the queue's index. So it is passed over once,
-and a long backlog on one slot costs the others nothing. A slot is also full once it has as many
-jobs running as the replica has places left, so that a few busy slots cannot take them all.
+and a long backlog on one slot costs the others nothing. A slot is also full once it holds as many
+of this replica's places as are left, so that a few busy slots cannot take them all.
 """
 
 from collections import Counter
@@ -30,9 +30,9 @@ with recursive parked as (
         order by slots, run_at limit 1
     ) as next
 )
-(select slots, 0 from parked where run_at <= now() limit $3)
+(select slots, run_at <= now(), 0, 0 from parked limit $3)
 union all
-select slots, count(*) from tidings_job
+select slots, false, count(*), count(*) filter (where id = any($4::bigint[])) from tidings_job
 where state = 'running' and kind = any($1::text[]) and slots is not null group by slots
 """
 _CANDIDATES = f"""
@@ -64,14 +64,22 @@ _decode = msgspec.json.Decoder(dict[str, int]).decode
 class _Usage:
     def __init__(self) -> None:
         self._running: Counter[str] = Counter()
+        self._here: Counter[str] = Counter()
 
-    def add(self, slots: str | None, count: int = 1) -> None:
-        self._running.update(dict.fromkeys(_decode(slots or "{}"), count))
+    def add(self, slots: str | None, count: int = 1, here: int = 1) -> None:
+        for name in _decode(slots or "{}"):
+            self._running[name] += count
+            self._here[name] += here
 
     def room(self, slots: str | None, places: int) -> int:
-        limits = _decode(slots or "{}").items()
         share = max(places, 1)  # A job whose slots are idle waits its turn in the queue.
-        return min((min(limit, share) - self._running[name] for name, limit in limits), default=1)
+        return min(
+            (
+                min(limit - self._running[name], share - self._here[name])
+                for name, limit in _decode(slots or "{}").items()
+            ),
+            default=1,
+        )
 
     def load(self, slots: str | None) -> list[int]:
         """Busiest slot first. Jobs that share that one are told apart by their others."""
@@ -86,12 +94,14 @@ class SlotClaimer:
         self._looked_through = ""
         """Each claim looks at only so many sets of slots with parked jobs. The next goes on."""
 
-    async def claim(self, room: int, lease: float) -> tuple[list[Claimed], bool]:
+    async def claim(
+        self, room: int, lease: float, running_here: list[int]
+    ) -> tuple[list[Claimed], bool]:
         """The jobs that were claimed, and whether another pass may find more at once."""
         async with self._database.transaction() as connection:
             await connection.execute(_ONE_CLAIM_AT_A_TIME, self._queue)
-            usage, parked = await self._survey(connection)
-            rooms = {slots: usage.room(slots, room) for slots in parked}
+            usage, due = await self._survey(connection, running_here)
+            rooms = {slots: usage.room(slots, room) for slots in due}
             opened = {slots: free for slots, free in rooms.items() if free > 0}
             candidates = await connection.fetch(
                 _CANDIDATES, self._kinds, [*opened], [*opened.values()], _LOOK_AHEAD
@@ -103,17 +113,17 @@ class SlotClaimer:
         more = len(chosen) == room or len(candidates) >= _LOOK_AHEAD
         return claimed, more or bool(self._looked_through)
 
-    async def _survey(self, connection: Queries) -> tuple[_Usage, list[str]]:
-        usage, parked = _Usage(), []
-        for slots, running in await connection.fetch(
-            _IN_USE_AND_PARKED, self._kinds, self._looked_through, _LOOK_AHEAD
+    async def _survey(self, connection: Queries, here: list[int]) -> tuple[_Usage, list[str]]:
+        usage, parked = _Usage(), {}
+        for slots, is_due, running, running_here in await connection.fetch(
+            _IN_USE_AND_PARKED, self._kinds, self._looked_through, _LOOK_AHEAD, here
         ):
             if running:
-                usage.add(slots, running)
+                usage.add(slots, running, running_here)
             else:
-                parked.append(slots)
-        self._looked_through = parked[-1] if len(parked) == _LOOK_AHEAD else ""
-        return usage, parked
+                parked[slots] = is_due
+        self._looked_through = [*parked][-1] if len(parked) == _LOOK_AHEAD else ""
+        return usage, [slots for slots, is_due in parked.items() if is_due]
 
 
 def _choose(candidates: list[Row], usage: _Usage, room: int) -> tuple[list[int], list[int]]:

@@ -77,7 +77,7 @@ class Worker:
     async def _claim(self, room: int) -> tuple[list[table.Claimed], bool]:
         database, lease = self._runtime.queue_database, self._runtime.jobs.lease
         if self._slots:
-            return await self._slots.claim(room, lease)
+            return await self._slots.claim(room, lease, [a.job_id for a in self.running])
         claimed = await table.claim(database, self._kinds, room, lease, self._lane)
         return claimed, len(claimed) == room
 

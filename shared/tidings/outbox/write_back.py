@@ -57,10 +57,12 @@ class WriteBack:
 
     async def record(self, results: Iterable[tuple[Row, Result]], retry_seconds: float) -> None:
         now = time.monotonic()
+        # When marking falls behind, the relay waits for it, or the leases would run out.
+        keeping_up = now - next(iter(self._unmarked.values()), now) < 2 * self._patience
         alike: _Alike = defaultdict(list)
         for row, result in results:
             send = event_id, receiver, attempt = row["id"], row["receiver"], row["attempt"]
-            if result is PUBLISHED and now < self._answering_until[receiver]:
+            if result is PUBLISHED and keeping_up and now < self._answering_until[receiver]:
                 self._unmarked[send] = now
             else:
                 alike[receiver, attempt, result, 0].append(event_id)

@@ -47,6 +47,8 @@ with new as materialized (select * from unnest((select $2::new_event[]))), allow
     from allowed, ends, new
 )
 select with_channels, {ACTIVE} from allowed, ends
+-- A channel that was added while this waited for its owner's lock undoes it, by an error.
+where 1 / ($4 is null or with_channels is null)::integer = 1
 """
 
 _LATENCY = Histogram(
@@ -74,7 +76,7 @@ class Appending:
         self, connection: Queries, *, if_after: Collection[UUID] | None = None, alone: bool = False
     ) -> bool:
         """Returns whether it wrote. With `if_after`, it writes only if those events are stored
-        and no early one is involved. If `alone`, only if no webhook, mail or subscriber can
+        and no early one is seen waiting. If `alone`, only if no webhook, mail or subscriber can
         follow: it is then one statement, and needs no transaction."""
         if not self._events:
             return True
