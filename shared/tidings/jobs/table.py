@@ -32,20 +32,20 @@ coalesce(attempts -> -1 ->> 'outcome' = 'handed_back'
 """
 
 # By kind, so that jobs that this version does not know cost nothing while they wait.
+# Parameters that the planner cannot see let it keep its plan.
 _CLAIM = f"""
-with due as materialized (
-    select next.id from unnest($1::text[]) as known (kind), lateral (
-        select id, run_at from tidings_job
-        where kind = known.kind and lane = $2 and state in ('pending', 'retryable')
-            and run_at <= now()
-        order by run_at, id limit $3 for update skip locked
-    ) as next
-    order by next.run_at, next.id limit $3
-)
 update tidings_job as job
 set state = 'running', attempt = attempt + 1, started_at = now(),
     run_at = now() + make_interval(secs => $4)
-from due where job.id = due.id returning {_CLAIMED}
+where id = any(array(
+    select next.id from unnest((select $1::text[])) as known (kind), lateral (
+        select id, run_at from tidings_job
+        where kind = known.kind and lane = (select $2::text) and state in ('pending', 'retryable')
+            and run_at <= now()
+        order by run_at, id limit (select $3::integer) for update skip locked
+    ) as next
+    order by next.run_at, next.id limit (select $3)
+)) returning {_CLAIMED}
 """
 
 _START = f"""
@@ -120,14 +120,20 @@ set state = result.state::tidings_job_state,
             'started_at', case when {_IS_RUNNING} then started_at end,
             'finished_at', clock_timestamp()
         )
-from unnest(
-    $1::bigint[], $2::integer[], $3::text[], $4::text[], $5::float8[], $6::text[], $7::text[],
-    $8::boolean[]
-) as result (id, attempt, state, outcome, delay, error, ending, failed)
+from {{results}} as result (id, attempt, state, outcome, delay, error, ending, failed)
 where job.id = result.id and job.attempt = result.attempt
     and ({_IS_RUNNING} or result.outcome = 'cancelled')
 returning job.id
 """
+_RECORD_MANY = _RECORD.format(
+    results="unnest($1::bigint[], $2::integer[], $3::text[], $4::text[], $5::float8[], $6::text[],"
+    " $7::text[], $8::boolean[])"
+)
+# Given arrays, PostgreSQL plans anew each time, which for one job costs more than the update.
+_RECORD_ONE = _RECORD.format(
+    results="(values ($1::bigint, $2::integer, $3::text, $4::text, $5::float8, $6::text, $7::text,"
+    " $8::boolean))"
+)
 
 _UNFINISHED = "select id from tidings_job where id = any($1::bigint[]) and finished_at is null"
 
@@ -240,7 +246,9 @@ async def lock_unfinished(connection: Queries, job_id: int) -> Claimed | None:
 async def record(connection: Queries, results: Collection[Result]) -> list[int]:
     """Returns the ids of the jobs that it changed: those whose attempt is still the current one."""
     rows = [(*result, result.outcome in FAILURES) for result in sorted(results)]
-    return [row[0] for row in await connection.fetch(_RECORD, *zip(*rows, strict=True))]
+    if len(rows) == 1:
+        return [row[0] for row in await connection.fetch(_RECORD_ONE, *rows[0])]
+    return [row[0] for row in await connection.fetch(_RECORD_MANY, *zip(*rows, strict=True))]
 
 
 async def unfinished(database: Queries, ids: Collection[int]) -> set[int]:
