@@ -1,12 +1,14 @@
 """Cursors: a place in one stream, in a form that clients treat as opaque."""
 
 import base64
+import binascii
 import re
 import struct
 
 import msgspec
 
 _LAYOUT = struct.Struct(">8sqq")
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _CURSOR = re.compile(r"[A-Za-z0-9_-]{32}")
 
 
@@ -22,7 +24,7 @@ BEGINNING = Position(0, 0)
 def write_cursor(stream: str, position: Position) -> bytes:
     """`stream` is the stream's key: 32 hex digits."""
     packed = _LAYOUT.pack(bytes.fromhex(stream[:16]), position.number, position.tag)
-    return base64.urlsafe_b64encode(packed)
+    return binascii.b2a_base64(packed, newline=False).translate(_URL_SAFE)
 
 
 def read_cursor(stream: str, cursor: str) -> Position | None:

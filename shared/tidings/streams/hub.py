@@ -151,11 +151,11 @@ class Hub:
                 groups[follower.stream, follower.position].append(follower)
         if groups:
             # If this fails, the next poll makes the same followers due again.
-            wanted = list(groups)
+            wanted, waiting = [*groups], [*groups.values()]
             limit = min(_ENTRIES_PER_PAGE, _ENTRIES_PER_READ // len(wanted)) + 1
             for index, excerpt in (await self._history.read(wanted, limit)).items():
-                stream, position = key = wanted[index]
-                self._hand_over(stream, position, excerpt, groups[key])
+                stream, position = wanted[index]
+                self._hand_over(stream, position, excerpt, waiting[index])
         return bool(self._due)
 
     def _hand_over(
@@ -193,8 +193,9 @@ class Hub:
         if follower.sending:
             follower.behind = True
         else:
+            if not self._due:
+                self._reader.wake()
             self._due[follower] = None
-            self._reader.wake()
 
     def _all(self) -> list[Follower]:
         return [follower for group in self._followers.values() for follower in group]
