@@ -6,7 +6,7 @@ from tests.harness.mail import MailServer, subscribe
 from tests.harness.market import govern, publish
 from tests.harness.shop import emit_steps
 from tests.harness.sse import follow
-from tests.harness.waiting import eventually
+from tests.harness.waiting import store_is_blocked
 from tests.harness.webhooks import HANG, LOOPBACK, WEBHOOKS, Receiver, add_webhook, deliveries
 
 
@@ -55,14 +55,10 @@ async def test_an_event_that_waits_for_a_new_endpoints_commit_is_sent_to_it(syst
     await add_webhook(events.client(), receiver.url)
     database = await system.database("events")
     await database.execute("update stream set has_channels = false")
-    waits = """
-    select count(*) from pg_stat_activity
-    where datname = current_database() and wait_event_type = 'Lock' and query like '%new_event%'
-    """
     async with database.acquire() as adding, adding.transaction():
         await adding.execute("update stream set has_channels = true")
         [event_id] = await emit_steps(shop, [1])
-        await eventually(lambda: database.fetchval(waits))
+        await store_is_blocked(database)
     [request] = await receiver.received(1)
     assert request.headers["webhook-id"] == str(event_id)
 

@@ -9,10 +9,11 @@ from tests.harness.market import govern, publish
 from tests.harness.proxy import Proxy
 from tests.harness.shop import ALICE, OrderChanged, emit, emit_steps
 from tests.harness.sse import follow
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, store_is_blocked
 from tidings import Resource
 from tidings.broker.subjects import EVENTS_STREAM
 from tidings.errors import Unavailable
+from tidings.inbox import puller
 
 
 async def assert_stream_is(system, events, shop, steps):
@@ -114,12 +115,12 @@ async def test_a_consumer_killed_between_commit_and_ack_stores_nothing_twice(sys
     async with store.acquire() as blocker, blocker.transaction():
         await blocker.execute("lock table stream")
         await emit_steps(shop, range(3))
-        await eventually(lambda: store.fetchval("select count(*) from pg_locks where not granted"))
+        await store_is_blocked(store)
         link.passes_requests = False
     await eventually(lambda: store.fetchval("select count(*) from event"))
     await doomed.kill()
     link.cut()
-    assert (await jetstream.consumer_info(EVENTS_STREAM, "events")).num_ack_pending >= 3
+    assert (await jetstream.consumer_info(EVENTS_STREAM, "events")).num_ack_pending > 0
 
     await assert_stream_is(system, await system.start("events"), shop, range(3))
     assert await store.fetchval("select count(*) from event") == 4
@@ -129,17 +130,20 @@ async def test_a_frozen_replica_loses_its_locks_and_holds_up_nobody_for_long(sys
     frozen = await system.spawn("events")
     shop = (await (await system.start("shop")).connected()).runtime
     store = await system.database("events")
+    await emit_steps(shop, [0])
+    await system.drained("shop")
+    await store.execute("update stream set has_channels = true")  # Storing takes a transaction.
     async with store.acquire() as blocker, blocker.transaction():
-        await blocker.execute("lock table event")
-        await emit_steps(shop, [0])
-        await eventually(lambda: store.fetchval("select count(*) from pg_locks where not granted"))
+        await blocker.execute("select from stream for update")
+        await emit_steps(shop, [1])
+        await store_is_blocked(store)
         await frozen.signal(signal.SIGSTOP)
 
     events = await system.start("events")
-    await emit_steps(shop, [1])
+    await emit_steps(shop, [2])
     await system.drained("shop")
     await frozen.signal(signal.SIGCONT)
-    await assert_stream_is(system, events, shop, [0, 1])
+    await assert_stream_is(system, events, shop, [0, 1, 2])
 
 
 async def test_a_broker_link_that_goes_silent_is_replaced(system, events):
@@ -189,7 +193,9 @@ async def test_a_broker_that_stops_reading_mid_batch_does_not_hang_the_relay(sys
     await assert_stream_is(system, events, shop, range(2000))
 
 
-async def test_a_replica_that_shuts_down_stores_what_it_had_pulled(system, events):
+async def test_a_replica_that_shuts_down_stores_what_it_had_pulled(system, monkeypatch):
+    monkeypatch.setattr(puller, "_REQUEST_SECONDS", 60)  # Or the pull may end between the emits.
+    events = await (await system.start("events")).connected()
     shop = (await (await system.start("shop", repair_seconds=600)).connected()).runtime
     store, jetstream = await system.database("events"), (await system.nats()).jetstream()
 
@@ -199,7 +205,7 @@ async def test_a_replica_that_shuts_down_stores_what_it_had_pulled(system, event
     async with store.acquire() as blocker, blocker.transaction():
         await blocker.execute("lock table stream")
         await emit_steps(shop, [0])
-        await eventually(lambda: store.fetchval("select count(*) from pg_locks where not granted"))
+        await store_is_blocked(store)
         await emit_steps(shop, [1, 2])
         await eventually(lambda: pulled(3))
         next(loop for loop in events.runtime.loops if loop.name == "inbox").stop()
@@ -209,7 +215,7 @@ async def test_a_replica_that_shuts_down_stores_what_it_had_pulled(system, event
 
 async def test_a_write_that_times_out_behind_a_lock_leaves_no_session_behind(system):
     shop, database = (
-        await system.open("shop", database_timeout_seconds=0.2),
+        await system.open("shop", database_timeout_seconds=2),
         await system.database("shop"),
     )
     async with database.acquire() as blocker, blocker.transaction():

@@ -16,3 +16,12 @@ async def eventually(check, timeout=PATIENCE):
             return result
         assert time.monotonic() < deadline, f"never came true: {inspect.getsource(check).strip()}"
         await asyncio.sleep(0.02)
+
+
+async def store_is_blocked(store):
+    """Waits until a batch of events is waiting for a lock."""
+    waiting = """
+    select count(*) from pg_stat_activity where datname = current_database()
+        and wait_event_type = 'Lock' and query ~ 'new_event|into stream'
+    """
+    await eventually(lambda: store.fetchval(waiting))

@@ -190,11 +190,12 @@ async def test_a_receipt_that_overtakes_the_write_back_stands(source, jetstream)
     claimed = await source.relay.claim()
     await source.confirmer.apply("events", [Receipt(event_id, 1, Outcome.BLOCKED, "credential")])
     await source.relay.send(claimed)
+    source.relay.write_back.loop.stop()  # It then waits no longer.
+    await source.relay.write_back.run_once()
     assert await rows(source) == [("dead_letter", 1, 1, "credential")]
 
 
-async def test_while_receipts_come_only_the_unanswered_rows_are_marked_published(system, jetstream):
-    source = await system.open("shop", relay_lease_seconds=10)
+async def test_while_receipts_come_only_the_unanswered_rows_are_marked_published(source, jetstream):
     first, answered, _ = [(await emit(source, OrderChanged()))[0] for _ in range(3)]
     claimed = await source.relay.claim()
     await source.confirmer.apply("events", [Receipt(first, 1, Outcome.ACCEPTED)])
@@ -210,7 +211,7 @@ async def test_while_receipts_come_only_the_unanswered_rows_are_marked_published
         source, "confirmed_at, published_at, available_at"
     )
     assert confirmed_at is None
-    assert marked_at - sent_at >= timedelta(seconds=1.9), "repair goes by the time of the send"
+    assert marked_at - sent_at >= timedelta(seconds=2.9), "repair goes by the time of the send"
 
 
 async def test_a_relay_that_stops_leaves_no_row_running(system, jetstream):

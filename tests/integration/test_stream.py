@@ -162,8 +162,8 @@ async def test_an_idle_stream_gets_heartbeats(system):
 
 
 async def test_a_stream_outlives_its_ticket_and_ends_with_its_token(system, shop):
-    events = await system.start("events", ticket_seconds=2)
-    issued = await events.client(ttl=4).post("/api/v1/stream-tickets")
+    events = await system.start("events", ticket_seconds=4)
+    issued = await events.client(ttl=9).post("/api/v1/stream-tickets")
     ticket, browser = issued.json()["ticket"], events.client_with()
 
     async def refused():
