@@ -104,7 +104,7 @@ class Database:
         try:
             async with asyncio.timeout(ACQUIRE_SECONDS):  # The pool's own costs a task.
                 connection = await self._pool.acquire()
-        except (OSError, asyncpg.PostgresError) as error:
+        except (OSError, asyncpg.PostgresError, asyncpg.InternalClientError) as error:
             raise Unavailable(f"PostgreSQL: {str(error) or 'no connection in time'}") from error
         try:
             yield connection
