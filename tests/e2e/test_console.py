@@ -12,7 +12,7 @@ from tests.harness.knowledge import Source
 from tests.harness.ops import listed, operator, too_large
 from tests.harness.shop import emit_steps
 from tests.harness.system import token
-from tests.harness.waiting import PATIENCE
+from tests.harness.waiting import PATIENCE, eventually
 from tests.harness.webhooks import LOOPBACK, Receiver
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -63,10 +63,15 @@ async def test_a_visitor_sees_an_event_arrive_traces_it_replays_and_scans(
     assert await page.evaluate("document.cookie") == ""
     await go(page, "My notifications")
     await expect(main).to_contain_text("No notifications yet")
-    # With the page's timers stopped, only the stream can bring this one.
+    # With the page's timers all but stopped, only the stream can bring this one.
     await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 600"))
     await emit_steps(shop.runtime, [1])
-    await expect(main).to_contain_text("Order changed")
+
+    async def arrived():
+        await page.clock.run_for(5)  # Enough for a refresh that waits behind another, not a poll.
+        return "Order changed" in await main.inner_text()
+
+    await eventually(arrived)
     await page.clock.resume()
     await press(page, "Recall a demo asset")
     await go(page.locator(".feed li", has_text="Asset recalled"), "Trace")
