@@ -4,8 +4,8 @@ import msgspec
 
 from tidings.database.pool import Queries
 from tidings.jobs.outcomes import FINISHED, JobState
-from tidings.ops.outbox_parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.ops.views import JobSummary, OutboxSummary, Receiver
+from tidings.outbox.parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.outbox.repair import OWING
 
 EXACT_UP_TO = 10_000

@@ -12,10 +12,10 @@ from tidings.events.envelope import UNREADABLE, decode_envelope
 from tidings.http import Caller, Page, Problem, page_of, view_of
 from tidings.ops import audit
 from tidings.ops.by_filter import COUNT, Batch, unchanged_since
-from tidings.ops.outbox_parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.ops.parameters import like
 from tidings.ops.reasons import explain
 from tidings.ops.views import Changed, Matching, OutboxRow, OutboxStatus
+from tidings.outbox.parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.outbox.writing import OUTBOX_SIGNAL
 from tidings.runtime.runtime import Runtime
 

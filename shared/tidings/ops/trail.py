@@ -13,8 +13,8 @@ from tidings.http import view_of
 from tidings.jobs.outcomes import JobState
 from tidings.ops import jobs, outbox
 from tidings.ops.alerts import why_unconfirmed, why_waiting
-from tidings.ops.outbox_parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.ops.views import JobRow, OutboxRow, Progress, Stage, Step, Trace
+from tidings.outbox.parts import DEAD, DUE, HELD, SETTLED, UNCONFIRMED
 from tidings.runtime.runtime import Runtime
 
 MOST_EVENTS = 20

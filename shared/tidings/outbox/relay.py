@@ -19,6 +19,7 @@ from tidings.database.pool import OUTAGES, Database, Row
 from tidings.errors import Unavailable
 from tidings.events.envelope import UNREADABLE, decode_envelope
 from tidings.events.verdicts import Reason, check_credentials
+from tidings.outbox.parts import DUE
 from tidings.outbox.write_back import PUBLISHED, Result, WriteBack
 from tidings.runtime.loops import Loop
 from tidings.runtime.settings import RuntimeSettings
@@ -26,7 +27,7 @@ from tidings.runtime.settings import RuntimeSettings
 # `after` is the row's unconfirmed predecessor, which the receiver must have stored first. It is
 # found anew for each attempt, so a predecessor that has become a dead letter holds nothing back.
 # A limit that the planner cannot see lets it keep its plan.
-_CLAIM = """
+_CLAIM = f"""
 update tidings_outbox as outbox
 set state = 'running', attempt = attempt + 1, claimed_at = now(),
     available_at = now() + make_interval(secs => $2),
@@ -40,8 +41,7 @@ set state = 'running', attempt = attempt + 1, claimed_at = now(),
     end
 where ctid = any(array(
     select ctid from tidings_outbox
-    where state in ('queued', 'running', 'retryable') and not held and available_at <= now()
-        and seq > $3
+    where {DUE} and available_at <= now() and seq > $3
     order by seq limit (select $1::integer) for update skip locked
 ))
 returning id, receiver, seq, attempt, name, catalog, traceparent, body, subscribers,

@@ -8,13 +8,13 @@ import structlog
 
 from tidings.broker.connection import Broker
 from tidings.database.pool import Database
+from tidings.outbox.parts import UNCONFIRMED
 from tidings.outbox.relay import Relay
 from tidings.runtime.loops import Loop
 from tidings.runtime.settings import RuntimeSettings
 
 log = structlog.get_logger()
 
-UNCONFIRMED = "state = 'published' and confirmed_at is null"
 OWING = f"""
 with recursive owing as (
     (select receiver, published_at from tidings_outbox where {UNCONFIRMED}
